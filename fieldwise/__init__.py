@@ -1,0 +1,24 @@
+"""What Spark, training and serving agree on. Nothing here imports Spark or torch."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reports usage to its makers unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from fieldwise.errors import InputError
+    from fieldwise.scorer import Scorer
+    from fieldwise.statistics import Statistics
+
+__all__ = ["InputError", "Scorer", "Statistics"]
+
+_HOMES = {"InputError": "errors", "Scorer": "scorer", "Statistics": "statistics"}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `fieldwise --help` and Spark's workers load only what they use.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fieldwise' has no attribute {name!r}")
+    return getattr(import_module(f"fieldwise.{_HOMES[name]}"), name)

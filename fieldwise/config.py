@@ -1,0 +1,121 @@
+"""A run's YAML config: read, overridden from the command line, and checked once."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+from ruamel.yaml import YAML, YAMLError
+
+from fieldwise import storage
+from fieldwise.columns import require_columns
+from fieldwise.errors import InputError
+from fieldwise.roles import FieldPlan, plan_fields
+from fieldwise.settings import (
+    CompareSettings,
+    MetricsSettings,
+    ModelSettings,
+    OneOrMore,
+    Section,
+    SourceSettings,
+    SparkSettings,
+    SplitSettings,
+    StatisticsSettings,
+    TrainSettings,
+    validated,
+)
+
+MAX_CONFIG_BYTES = 4 << 20
+
+
+class Config(Section):
+    source: SourceSettings
+    label: str
+    output: str
+    key: OneOrMore[str] = []
+    weight: str | None = None
+    numeric: OneOrMore[str] = []
+    categorical: OneOrMore[str] = []
+    split: SplitSettings = SplitSettings()
+    keep_negatives: float = Field(1.0, gt=0, le=1)
+    statistics: StatisticsSettings = StatisticsSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    spark: SparkSettings = SparkSettings()
+    compare: CompareSettings | None = None
+
+    def plan_fields(self, columns: Sequence[str]) -> FieldPlan:
+        """Check every column that the config names against the source's, and expand the patterns."""
+        roles = {
+            "label": [self.label],
+            "key": self.key,
+            "weight": [self.weight],
+            "split.column": [self.split.column],
+            "split.time": [self.split.time],
+            "split.hash": self.split.hash,
+        }
+        reported = {"metrics.group": [self.metrics.group], "metrics.slices": self.metrics.slices}
+        for key, names in (roles | reported).items():
+            require_columns([name for name in names if name], columns, f"the source, as `{key}` needs")
+        return plan_fields(
+            columns,
+            self.numeric,
+            self.categorical,
+            self.statistics,
+            barred={"label": self.label, "split column": self.split.column},
+            skipped={name for names in roles.values() for name in names if name},
+        )
+
+
+def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
+    """Read a config, apply `a.b=value` overrides, and resolve relative paths from the config's folder."""
+    location = storage.absolute(path)
+    if os.path.isfile(location) and os.path.getsize(location) > MAX_CONFIG_BYTES:
+        raise InputError(f"{location} is over {MAX_CONFIG_BYTES >> 20} MiB. Give a YAML config, not the data.")
+    document = _parse_yaml(storage.read_bytes(location), location)
+    if not isinstance(document, dict):
+        raise InputError(f"{location} must hold YAML keys such as `source`, `label`, `numeric` and `output`.")
+    for override in overrides:
+        _apply_override(document, override)
+    config = validated(Config, document)
+
+    folder = os.path.dirname(location)
+    source, output = config.source, storage.absolute(config.output, folder)
+    if source.path is not None:
+        source_path = storage.absolute(source.path, folder)
+        if storage.contains(source_path, output):
+            raise InputError(
+                f"`output` {output} lies within the source, where it would be read as data or removed by VACUUM. "
+                "Put it beside the source."
+            )
+        source = source.model_copy(update={"path": source_path})
+    return config.model_copy(update={"source": source, "output": output})
+
+
+def _parse_yaml(content: bytes | str, name: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(content)
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(
+            f"{name}{line} is not valid YAML: {' '.join(str(problem).split())}. "
+            "Check the indentation, and quote any value that starts with * or holds a colon."
+        ) from None
+
+
+def _apply_override(document: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise InputError(f"--set {override!r} must have the form a.b=value.")
+    *parents, last = key.split(".")
+    for parent in parents:
+        section = document.get(parent) or {}
+        if isinstance(section, str) and parent in ("encoder", "backbone"):
+            section = {"name": section}
+        if not isinstance(section, dict):
+            raise InputError(f"--set {key}: `{parent}` holds a value, not further keys.")
+        document[parent] = section
+        document = section
+    document[last] = _parse_yaml(text, f"--set {key}")

@@ -1,0 +1,31 @@
+"""Failures that a user can act on, each with the exit code that a scheduler sees."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FieldwiseError(Exception):
+    """A failure that a retry may cure."""
+
+    exit_code = 1
+
+
+class InputError(FieldwiseError, ValueError):
+    """Bad config or data. The message names the cause and the remedy."""
+
+    exit_code = 2
+
+
+def did_you_mean(name: str, valid: Iterable[str]) -> str:
+    """A sentence with the nearest valid name, or the valid names if none is near."""
+    by_lower = {choice.lower(): choice for choice in valid}
+    if near := get_close_matches(name.lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[near[0]]!r}?"
+    return f"Choose from: {listing(by_lower.values(), most=25)}."
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """Quoted names, cut short so that a message stays readable at hundreds of fields."""
+    quoted = [repr(name if len(name) <= 80 else name[:77] + "...") for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest or "(none)"

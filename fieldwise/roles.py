@@ -1,0 +1,94 @@
+"""From the names and patterns of a config to the columns they mean."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from glob import has_magic
+from typing import TypeVar
+
+from fieldwise.columns import require_columns
+from fieldwise.errors import InputError, did_you_mean
+from fieldwise.settings import StatisticsSettings
+from fieldwise.transform import MissingRule
+
+MAX_FIELDS = 10_000
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class FieldPlan:
+    """The fields to fit, in the order that the model sees them."""
+
+    numeric: Mapping[str, MissingRule]
+    categorical: Mapping[str, int | None]  # the number of hash buckets, if hashed
+    min_count: int
+    max_size: int
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.numeric, *self.categorical]
+
+
+def matching(pattern: str, names: Collection[str], key: str) -> list[str]:
+    """The names that a config entry means. A real name is taken literally even if it looks like a pattern."""
+    if pattern in names:
+        return [pattern]
+    if found := [name for name in names if fnmatchcase(str(name), pattern)]:
+        return found
+    raise InputError(f"`{key}` has {pattern!r}, which matches no column. {did_you_mean(pattern, map(str, names))}")
+
+
+def per_field(settings: Mapping[str, T], names: Collection[str], key: str) -> dict[str, T]:
+    """Settings by name or pattern, as settings by name. The most specific entry wins."""
+    in_order = sorted(settings, key=lambda pattern: _specificity(pattern, names))
+    return {name: settings[pattern] for pattern in in_order for name in matching(pattern, names, key)}
+
+
+def _specificity(pattern: str, names: Collection[str]) -> float:
+    return float("inf") if pattern in names or not has_magic(pattern) else len(pattern.replace("*", ""))
+
+
+def plan_fields(
+    columns: Sequence[str],
+    numeric: Sequence[str],
+    categorical: Sequence[str],
+    settings: StatisticsSettings,
+    barred: Mapping[str, str | None],
+    skipped: Collection[str] = (),
+) -> FieldPlan:
+    """Patterns pass over `skipped` and `barred` columns, and the latter (by role) cannot be fields at all."""
+    for key, entries in (("numeric", numeric), ("categorical", categorical)):
+        if isinstance(entries, str):
+            raise InputError(f"`{key}` must be a list of names, such as [{entries!r}].")
+    known = dict.fromkeys(columns)
+    role_of = {name: role for role, name in barred.items()}
+    claims: dict[str, dict[str, float]] = {"numeric": {}, "categorical": {}}
+    for key, entries in (("numeric", numeric), ("categorical", categorical)):
+        for entry in entries:
+            if entry in role_of:
+                raise InputError(f"`{key}` lists {entry!r}, which is the {role_of[entry]}. Take it out of `{key}`.")
+            for name in matching(entry, known, key):
+                if name == entry or (name not in role_of and name not in skipped):
+                    claims[key][name] = max(_specificity(entry, known), claims[key].get(name, -1))
+
+    as_numeric, as_categorical = claims["numeric"], claims["categorical"]
+    for name in [name for name in as_numeric if name in as_categorical]:
+        if as_numeric[name] == as_categorical[name]:
+            raise InputError(f"Column {name!r} is both `numeric` and `categorical`. List it under one of them.")
+        del (as_categorical if as_numeric[name] > as_categorical[name] else as_numeric)[name]
+    if not 0 < (total := len(as_numeric) + len(as_categorical)) <= MAX_FIELDS:
+        raise InputError(f"`numeric` and `categorical` give {total:,} fields, but 1 to {MAX_FIELDS:,} are needed.")
+    require_columns(as_numeric | as_categorical, columns, "the data")
+
+    sentinels: dict[str, set[float]] = {name: set() for name in as_numeric}
+    for pattern, values in settings.sentinels.items():
+        for name in matching(pattern, as_numeric, "statistics.sentinels"):
+            sentinels[name].update(values)
+    buckets = per_field(settings.hash, as_categorical, "statistics.hash")
+    return FieldPlan(
+        numeric={name: MissingRule(tuple(sorted(sentinels[name])), settings.fill_missing) for name in as_numeric},
+        categorical={name: buckets.get(name) for name in as_categorical},
+        min_count=settings.min_count,
+        max_size=settings.max_size,
+    )

@@ -1,0 +1,212 @@
+"""The sections of a config, their defaults and their limits."""
+
+import codecs
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from fieldwise.errors import InputError, did_you_mean
+
+MAX_VOCABULARY = 10_000_000
+
+T = TypeVar("T")
+OneOrMore = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
+Character = Annotated[str, BeforeValidator(lambda v: "\t" if v == "\\t" else v), Field(pattern=r"^[\t -~]$")]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
+            known = set(cls.model_fields)
+            for field in cls.model_fields.values():
+                if isinstance(field.validation_alias, AliasChoices):
+                    known.update(map(str, field.validation_alias.choices))
+            for key in given:
+                if key not in known:
+                    raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), cls.model_fields)}")
+        return given
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validated(section: type[S], given: Any, key: str = "") -> S:
+    """`given` as a section, or one error that names the key."""
+    try:
+        return section.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        # Pydantic adds the member's type to the location of an error within a union.
+        place = ".".join([key, *(str(part) for part in first["loc"] if "[" not in str(part))]).strip(".")
+        if first["type"] == "missing":
+            raise InputError(f"The config lacks `{place}`. Add it.") from None
+        if first["type"] == "value_error":
+            problem = first["msg"].removeprefix("Value error, ")
+        elif first["type"] == "model_type":
+            problem = f"found {first['input']!r:.60}, but expected keys and values."
+        else:
+            problem = f"found {first['input']!r:.60}. {first['msg']}."
+        raise InputError(f"In `{place}`: {problem}" if place else f"In the settings: {problem}") from None
+
+
+class CsvOptions(Section):
+    sep: Character | None = Field(None, validation_alias=AliasChoices("sep", "delimiter"))
+    quote: Character | None = '"'
+    escape: Character | None = None
+    decimal: Literal[".", ","] = "."
+    encoding: str = "utf-8"
+    header: bool = True
+    columns: list[str] | None = None
+    skip_rows: int = Field(0, ge=0)
+    missing: OneOrMore[str] = Field([], validation_alias=AliasChoices("missing", "nullValue"))
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"{name!r} is no encoding. Try 'utf-8', 'utf-16' or 'cp1252'.") from None
+
+
+class SourceSettings(Section):
+    path: str | None = None
+    table: str | None = None
+    format: Literal["delta", "parquet", "csv"] | None = None
+    version: int | None = Field(None, ge=0)
+    where: str | None = None
+    options: CsvOptions = CsvOptions()
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if (self.path is None) == (self.table is None):
+            raise ValueError("give either `path` or `table`.")
+        if self.table and self.format not in (None, "delta"):
+            raise ValueError("a catalog `table` must be a Delta table. Give other formats by `path`.")
+        return self
+
+
+class SplitSettings(Section):
+    column: str | None = None
+    time: str | None = None
+    valid_from: float | datetime | None = None
+    test_from: float | datetime | None = None
+    hash: OneOrMore[str] = []
+    valid: Share = 0.1
+    test: Share = 0.1
+
+    @field_validator("valid_from", "test_from", mode="before")
+    @classmethod
+    def _as_moment(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            try:
+                value = datetime.fromisoformat(value)
+            except ValueError:
+                raise ValueError(f"{value!r} is no ISO date or time. Write it as 2026-01-08 or as a number.") from None
+        if isinstance(value, date) and not isinstance(value, datetime):
+            value = datetime.combine(value, time())
+        return value.replace(tzinfo=value.tzinfo or UTC) if isinstance(value, datetime) else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        kinds = [{"column"}, {"time", "valid_from", "test_from"}, {"hash", "valid", "test"}]
+        given = {key for key in self.model_fields_set if getattr(self, key) is not None}
+        if not any(given <= keys for keys in kinds):
+            raise ValueError("use one of {column}, {time, valid_from, test_from} and {hash, valid, test}.")
+        if given & kinds[1] and not given >= {"time", "valid_from"}:
+            raise ValueError("a split by time needs both `time` and `valid_from`.")
+        if self.valid_from is not None and self.test_from is not None:
+            if isinstance(self.valid_from, float) != isinstance(self.test_from, float):
+                raise ValueError("`valid_from` and `test_from` must both be times or both be numbers.")
+            if self.valid_from >= self.test_from:  # type: ignore[operator]
+                raise ValueError("`valid_from` must come before `test_from`.")
+        if self.valid + self.test >= 1:
+            raise ValueError("`valid` and `test` leave no rows to train on. Lower them.")
+        return self
+
+
+class StatisticsSettings(Section):
+    sentinels: dict[str, OneOrMore[FiniteFloat]] = {}
+    fill_missing: float | None = None
+    min_count: int = Field(10, ge=1)
+    max_size: int = Field(100_000, ge=1, le=MAX_VOCABULARY)
+    hash: dict[str, Annotated[int, Field(ge=1, le=MAX_VOCABULARY)]] = {}
+
+
+class MetricsSettings(Section):
+    group: str | None = None
+    slices: OneOrMore[str] = []
+
+
+class Component(Section):
+    """A name with its options beside it, or the bare name."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class EncoderSettings(Component):
+    name: str = "ple_b"
+
+
+class BackboneSettings(Component):
+    name: str = "dnn"
+
+
+class ModelSettings(Section):
+    encoder: EncoderSettings = EncoderSettings()
+    field_encoders: dict[str, EncoderSettings] = {}
+    backbone: BackboneSettings = BackboneSettings()
+    dim: int = Field(16, ge=1, le=1024)
+
+
+class TrainSettings(Section):
+    workers: int = Field(1, ge=1, le=4096)
+    engine: Literal["ddp", "horovod"] = "ddp"
+    reader: Literal["arrow", "petastorm"] = "arrow"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    epochs: int = Field(30, ge=1)
+    patience: int = Field(2, ge=1)
+    batch_size: int | None = Field(None, ge=1)
+    learning_rate: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    average: Share = 0.98
+    clip: float = Field(10.0, gt=0)
+    seed: int = Field(0, ge=0, lt=2**32)
+    stall_seconds: float = Field(1800, gt=0)
+
+
+class SparkSettings(Section):
+    master: str | None = None
+    conf: dict[str, bool | str] = {}
+
+
+class CompareSettings(Section):
+    encoders: list[EncoderSettings] = []
+    backbones: list[BackboneSettings] = []
+    seeds: list[int] = [0]

@@ -1,0 +1,91 @@
+"""Which of train, valid and test each row belongs to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fieldwise.columns import Column, is_text, refuse_values, to_choices, to_numbers
+from fieldwise.config import Config
+from fieldwise.errors import InputError
+from fieldwise.hashing import hash_rows, to_unit
+from fieldwise.roles import FieldPlan
+from fieldwise.settings import SplitSettings
+from fieldwise.shards import SPLITS
+
+TRAIN, VALID, TEST = range(3)
+
+
+@dataclass(frozen=True)
+class Split:
+    settings: SplitSettings
+    columns: list[str]
+    by_value: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, config: Config, fields: FieldPlan) -> Self:
+        split = config.split
+        if named := split.column or split.time:
+            return cls(split, [named])
+        if keys := split.hash or config.key:
+            return cls(split, keys)
+        # Without the label, so that rows that differ only in it stay on one side.
+        return cls(split, fields.names, frozenset(fields.numeric))
+
+    def assign(self, columns: Mapping[str, Column]) -> NDArray[np.int8]:
+        """`TRAIN`, `VALID` or `TEST` for each row."""
+        split = self.settings
+        if split.column:
+            sides = {name: code for code, name in enumerate(SPLITS)}
+            remedy = "Recode them, or leave them out with `source.where`."
+            return to_choices(columns[split.column], split.column, sides, remedy).astype(np.int8)
+        starts: list[Any]
+        if split.time:
+            starts = [start for start in (split.valid_from, split.test_from) if start is not None]
+            positions = _read_times(columns[split.time], split.time, as_numbers=isinstance(starts[0], float))
+            starts = [start if isinstance(start, float) else _microseconds(start) for start in starts]
+        else:
+            positions = to_unit(hash_rows(columns, self.columns, self.by_value))
+            starts = [1 - split.test - split.valid, 1 - split.test]
+        return np.searchsorted(starts, positions, side="right").astype(np.int8)
+
+
+def _microseconds(moment: datetime) -> int:
+    return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
+
+
+def _read_times(column: Column, name: str, as_numbers: bool) -> NDArray[Any]:
+    if as_numbers and not pa.types.is_temporal(column.type):
+        times = pa.array(to_numbers(column, name), from_pandas=True)
+    elif not as_numbers and is_text(column):
+        times = _parse_times(column, name)
+    elif not as_numbers and pa.types.is_temporal(column.type):
+        times = column.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64())
+    else:
+        raise InputError(
+            f"`split.time` column {name!r} holds {column.type}. Write `valid_from` and `test_from` as "
+            f"{'dates, such as 2026-01-08' if as_numbers else 'numbers in the unit of that column'}."
+        )
+    if times.null_count:
+        refuse_values(name, column, times.is_null(), "have no time", "Leave them out with `source.where`.")
+    return times.to_numpy(zero_copy_only=False)
+
+
+def _parse_times(column: Column, name: str) -> Column:
+    """ISO dates and times as microseconds. One without an offset is in UTC."""
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)$", r"\1T00")
+    text = pc.replace_substring_regex(text, r"^(.{11}[0-9:.]+)( UTC)?$", r"\1Z")
+    text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
+    remedy = "Write times as 2026-01-08 or 2026-01-08T09:30:00Z. If they are numbers, so must `valid_from` be."
+    if pc.any(bad := pc.invert(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d[T ]\d\d"))).as_py():
+        refuse_values(name, column, bad, "are no ISO times", remedy)
+    try:
+        return text.cast(pa.timestamp("us", "UTC")).cast(pa.int64())
+    except pa.ArrowInvalid as error:
+        raise InputError(f"Column {name!r} holds a value that is no ISO time ({error}). {remedy}") from None

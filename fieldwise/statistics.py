@@ -1,0 +1,194 @@
+"""Train-only statistics: fitted once, stored, and shared by training and serving."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from fieldwise import storage
+from fieldwise.columns import Rows, column_names, take_columns, to_labels
+from fieldwise.errors import InputError, listing
+from fieldwise.numeric_field import NumericField
+from fieldwise.roles import FieldPlan, plan_fields
+from fieldwise.settings import StatisticsSettings, validated
+from fieldwise.summary import Summary
+from fieldwise.transform import MissingRule, NumericRule, Transform
+from fieldwise.vocabulary import Vocabulary, count_tokens
+
+FORMAT_VERSION = 1
+DOCUMENT = "statistics.json"
+SUMMARIES = "summaries.parquet"
+CONVENTIONS = {
+    "variance": "population",
+    "bins": "closed on the left; the last bin is closed on both sides",
+    "input": "float32(clip(float64(x) - center, -1e37, 1e37)); NaN where missing",
+    "missing": "null, NaN, the infinities and the sentinels; replaced by `fill` where that is set",
+    "ids": "0 missing or empty, 1 unseen, then the tokens in order, or 2 + murmur3_32(utf8, seed 42) % buckets",
+}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    rows: int
+    positives: int | None  # None if the fit saw no label
+    numeric: Mapping[str, NumericField]
+    categorical: Mapping[str, Vocabulary]
+    origin: Mapping[str, Any]  # the source, its version and the split; no part of the id
+
+    @classmethod
+    def fit(
+        cls,
+        rows: Rows,
+        numeric: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        label: str | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Fit in memory on all of `rows`. `settings` are the keys of a config's `statistics` section."""
+        options = validated(StatisticsSettings, settings)
+        plan = plan_fields(column_names(rows), numeric, categorical, options, barred={"label": label})
+        columns = take_columns(rows, [*plan.names, *([label] if label else [])])
+        positive = np.flatnonzero(to_labels(columns[label], label)) if label else None
+        return cls.assemble(
+            plan,
+            rows=len(columns[plan.names[0]]),
+            positives=None if positive is None else len(positive),
+            summaries={
+                name: Summary.of(rule.read(columns[name], name), positive) for name, rule in plan.numeric.items()
+            },
+            token_counts={name: count_tokens(columns[name], name) for name in plan.categorical},
+            origin={},
+        )
+
+    @classmethod
+    def assemble(
+        cls,
+        plan: FieldPlan,
+        rows: int,
+        positives: int | None,
+        summaries: Mapping[str, Summary],
+        token_counts: Mapping[str, pa.Table],
+        origin: Mapping[str, Any],
+    ) -> Self:
+        """Finish a fit, whether Spark or `fit` did the counting."""
+        if not rows:
+            raise InputError("There are no train rows to fit statistics on. Check `split` and `source.where`.")
+        numeric = {name: NumericField.fit(name, summaries[name], rule) for name, rule in plan.numeric.items()}
+        categorical = {
+            name: Vocabulary.from_counts(name, token_counts[name], plan.min_count, plan.max_size, buckets)
+            for name, buckets in plan.categorical.items()
+        }
+        by_oddity = defaultdict(list)
+        for name, field in numeric.items():
+            by_oddity[field.oddity].append(name)
+        for oddity in filter(None, by_oddity):
+            log.warning("In the train rows, %s: %s.", oddity, listing(by_oddity[oddity]))
+        return cls(rows, positives, numeric, categorical, origin)
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of the content: equal statistics have equal ids, wherever they came from."""
+        return storage.digest(
+            [self.rows, self.positives],
+            [asdict(field.rule) for field in self.numeric.values()],
+            *(field.summary.to_bytes() for field in self.numeric.values()),
+            *(vocabulary.describe() | {"name": name} for name, vocabulary in self.categorical.items()),
+        )
+
+    @property
+    def width(self) -> int:
+        """The number of numeric fields."""
+        return len(self.numeric)
+
+    def __getitem__(self, name: str) -> NumericField:
+        return self.numeric[name]
+
+    def select(self, numeric: Sequence[str]) -> Self:
+        """The same statistics with only these numeric fields."""
+        return replace(self, numeric={name: self.numeric[name] for name in numeric})
+
+    @cached_property
+    def rules(self) -> Transform:
+        return Transform([field.rule for field in self.numeric.values()], list(self.categorical.values()))
+
+    def transform(self, rows: Rows) -> NDArray[np.float32]:
+        """Model inputs, (rows, numeric fields): each value minus its field's centre, NaN where missing."""
+        return np.ascontiguousarray(self.rules.inputs(*self._take(rows, list(self.numeric))))
+
+    def ids(self, rows: Rows) -> NDArray[np.int32]:
+        """Category ids, (rows, categorical fields)."""
+        return np.ascontiguousarray(self.rules.ids(*self._take(rows, list(self.categorical))))
+
+    def standardize(self, rows: Rows) -> NDArray[np.float32]:
+        """Z-scores, (rows, numeric fields), NaN where missing."""
+        offsets = np.array([field.center - field.mean for field in self.numeric.values()])
+        scales = np.array([field.scale for field in self.numeric.values()])
+        limit = np.finfo(np.float32).max
+        return ((self.transform(rows) + offsets) / scales).clip(-limit, limit).astype(np.float32)
+
+    def _take(self, rows: Rows, names: list[str]) -> tuple[dict[str, Any], int]:
+        # With no field of the kind asked for, any other one tells the number of rows.
+        columns = take_columns(rows, names or [*self.numeric, *self.categorical][:1])
+        return columns, len(next(iter(columns.values())))
+
+    def to_files(self) -> dict[str, bytes]:
+        document = {
+            "format_version": FORMAT_VERSION,
+            "stats_id": self.id,
+            "origin": self.origin,
+            "conventions": CONVENTIONS,
+            "rows": self.rows,
+            "positives": self.positives,
+            "numeric": {name: field.describe() for name, field in self.numeric.items()},
+            "categorical": {name: field.describe() for name, field in self.categorical.items()},
+        }
+        summaries = pa.array([field.summary.to_bytes() for field in self.numeric.values()], pa.large_binary())
+        sink = pa.BufferOutputStream()
+        table = pa.table({"field": pa.array(list(self.numeric), pa.string()), "summary": summaries})
+        pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_statistics=False)
+        return {DOCUMENT: storage.to_json(document), SUMMARIES: sink.getvalue().to_pybytes()}
+
+    @classmethod
+    def from_files(cls, read: Callable[[str], bytes], folder: str) -> Self:
+        document = storage.from_json(read(DOCUMENT), f"{folder}/{DOCUMENT}", FORMAT_VERSION)
+        content = read(SUMMARIES)
+        damaged = InputError(f"The statistics in {folder} do not match their id. Restore or rebuild them.")
+        try:
+            summaries = pq.ParquetFile(pa.BufferReader(content)).read()["summary"]
+            numeric = {
+                name: NumericField(
+                    NumericRule(name, field["center"], MissingRule(tuple(field["sentinels"]), field["fill"])),
+                    Summary.from_bytes(summary.as_py()),
+                )
+                for (name, field), summary in zip(document["numeric"].items(), summaries, strict=True)
+            }
+            categorical = {
+                name: Vocabulary(name, f["missing"], tuple(f["tokens"]), tuple(f["counts"]), f["buckets"])
+                for name, f in document["categorical"].items()
+            }
+            statistics = cls(document["rows"], document["positives"], numeric, categorical, document["origin"])
+        except (KeyError, ValueError, OSError):
+            raise damaged from None
+        if statistics.id != document.get("stats_id"):
+            raise damaged
+        return statistics
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        for name, content in self.to_files().items():
+            storage.write_bytes(f"{storage.absolute(folder)}/{name}", content)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Read what `save` or the `stats` job wrote, or the statistics of a bundle."""
+        location = storage.absolute(folder)
+        return cls.from_files(lambda name: storage.read_bytes(f"{location}/{name}"), location)

@@ -1,0 +1,58 @@
+"""Java, and Delta's jars: fetched once, so that later jobs need no network."""
+
+import logging
+import os
+import shutil
+import subprocess
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import pyspark
+
+from fieldwise.errors import FieldwiseError, InputError
+
+log = logging.getLogger(__name__)
+
+
+def find_java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    if java := shutil.which(os.path.join(home, "bin", "java") if home else "java"):
+        return java
+    raise InputError(
+        f"Spark needs Java 17 or later, and there is none {f'in JAVA_HOME ({home})' if home else 'on the PATH'}. "
+        "Install it, or train from ready shards with `fieldwise train --shards`."
+    )
+
+
+def delta_jars() -> list[str]:
+    folder = Path(os.environ.get("FIELDWISE_JARS") or Path.home() / ".cache" / "fieldwise" / "jars")
+    release, spark_release = version("delta-spark"), ".".join(pyspark.__version__.split(".")[:2])
+    jars = {name: folder / f"{name}-{release}.jar" for name in (f"delta-spark_{spark_release}_2.13", "delta-storage")}
+    for artifact, jar in jars.items():
+        if not jar.exists():
+            _fetch(artifact, release, jar)
+    return [str(jar) for jar in jars.values()]
+
+
+def _fetch(artifact: str, release: str, jar: Path) -> None:
+    # Spark's own resolver would also query a third-party repository, on every start, for thirty jars it has already.
+    log.info("Fetching %s from Maven Central", jar.name)
+    ivy = next((Path(pyspark.__file__).parent / "jars").glob("ivy-*.jar"))
+    jar.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:
+        fetched = Path(scratch) / jar.name
+        options = ["-cache", scratch, "-notransitive", "-confs", "master", "-retrieve", str(fetched)]
+        subprocess.run(
+            [find_java(), "-jar", ivy, *options, "-dependency", "io.delta", artifact, release], capture_output=True
+        )
+        if not fetched.exists():
+            raise FieldwiseError(
+                f"Could not fetch io.delta:{artifact}:{release} from Maven Central. "
+                f"Put {jar.name} in {jar.parent}, or in a folder that FIELDWISE_JARS names."
+            )
+        fetched.replace(jar)
+
+
+if __name__ == "__main__":
+    delta_jars()

@@ -1,0 +1,96 @@
+"""Run one Python function over a table's rows, whether Spark or the tasks themselves read them."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+Batches = Iterator[pa.RecordBatch]
+Task = Callable[[int, Iterator[pa.Table]], Batches]  # the task's number and its rows, in blocks
+
+# A block's size bounds a task's memory. Below the minimum of rows, per-field overhead would dominate.
+BLOCK_CELLS = 1 << 25
+MIN_BLOCK_ROWS = 1 << 14
+
+
+def block_rows(columns: int) -> int:
+    return min(max(BLOCK_CELLS // columns, MIN_BLOCK_ROWS), 1 << 20)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Some columns of a table. `read` turns each partition of `frame` into batches of them."""
+
+    frame: DataFrame
+    schema: pa.Schema
+    read: Callable[[Batches], Batches]
+
+    def map(self, task: Task, schema: pa.Schema) -> DataFrame:
+        read, rows = self.read, block_rows(len(self.schema))
+
+        def run(batches: Batches) -> Batches:
+            context = TaskContext.get()
+            assert context is not None
+            for batch in task(context.partitionId(), _blocks(read(batches), rows)):
+                yield batch.rename_columns(_positional(len(schema)))
+
+        # Users' column names stay out of Spark's expressions, where dots and backticks have a meaning.
+        plain = pa.schema([(name, field.type) for name, field in zip(_positional(len(schema)), schema, strict=True)])
+        return self.frame.mapInArrow(run, from_arrow_schema(plain, prefer_timestamp_ntz=True)).toDF(*schema.names)
+
+
+class Table(Protocol):
+    @property
+    def columns(self) -> list[str]: ...
+
+    def scan(self, columns: Iterable[str], numeric: Collection[str] = ()) -> Scan:
+        """`numeric` tells a text format which columns to parse."""
+
+
+def scan_in_tasks(spark: SparkSession, schema: pa.Schema, readers: Sequence[Callable[[], Batches]]) -> Scan:
+    """One task for each reader. No row crosses Spark's bridge to Python, which is the slow part of a scan."""
+
+    def read(batches: Batches) -> Batches:
+        for batch in batches:
+            for number in batch.column(0).to_pylist():
+                yield from readers[number]()
+
+    return Scan(spark.range(len(readers), numPartitions=max(len(readers), 1)), schema, read)
+
+
+def scan_through_spark(rows: DataFrame, columns: Iterable[str]) -> Scan:
+    names = list(dict.fromkeys(columns))
+    plain = dict(zip(rows.columns, _positional(len(rows.columns)), strict=True))
+    schema = arrow_schema(rows, names)
+
+    def read(batches: Batches) -> Batches:
+        return (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in batches)
+
+    return Scan(rows.toDF(*plain.values()).select([plain[name] for name in names]), schema, read)
+
+
+def arrow_schema(rows: DataFrame, names: Sequence[str]) -> pa.Schema:
+    fields = {field.name: field for field in rows.schema}
+    schema = to_arrow_schema(type(rows.schema)([fields[name] for name in names]), timezone="UTC")
+    return pa.schema([(field.name, field.type) for field in schema])
+
+
+def _positional(count: int) -> list[str]:
+    return [f"c{place}" for place in range(count)]
+
+
+def _blocks(batches: Batches, rows: int) -> Iterator[pa.Table]:
+    pending: list[pa.RecordBatch] = []
+    held = 0
+    for batch in batches:
+        if held and held + len(batch) > rows:
+            yield pa.Table.from_batches(pending)
+            pending, held = [], 0
+        pending.append(batch)
+        held += len(batch)
+    if held:
+        yield pa.Table.from_batches(pending)

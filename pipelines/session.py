@@ -1,0 +1,92 @@
+"""A Spark session with Delta, and Spark's failures as messages a user can act on."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.settings import SparkSettings
+from pipelines.jars import delta_jars, find_java
+
+_EVERYWHERE = {
+    "spark.app.name": "fieldwise",
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.ui.showConsoleProgress": "false",
+    # By default glibc hands each large numpy buffer back to the kernel, and page faults then double a task's time.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
+_ON_ONE_MACHINE = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.memory": "4g",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": str(os.cpu_count()),
+    "spark.databricks.delta.snapshotPartitions": "1",
+}
+# Error classes of Spark and Delta that mean the data is at fault, so that a retry cannot help.
+_BAD_DATA = re.compile(
+    r"\[(CANNOT_READ_FILE_FOOTER|CANNOT_MERGE_\w+|CAST_\w+|DIVIDE_BY_ZERO|COLUMN_ALREADY_EXISTS|PARQUET_\w+"
+    r"|CONFLICTING_\w+|FAILED_READ_FILE\.(CANNOT_READ_FILE_FOOTER|PARQUET_\w+|FILE_NOT_EXIST)|DELTA_DUPLICATE_\w+)\] .*"
+)
+
+
+def start_spark(settings: SparkSettings) -> SparkSession:
+    """The caller's active session, or a new one. Under `spark-submit`, that chooses the master and the jars."""
+    if active := SparkSession.getActiveSession():
+        return active
+    conf = dict(_EVERYWHERE)
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        find_java()
+        quiet = Path(__file__).with_name("log4j2.properties").as_uri()
+        conf["spark.master"] = settings.master or str(settings.conf.get("spark.master", "local[*]"))
+        conf["spark.driver.defaultJavaOptions"] = f"-Dlog4j.configurationFile={quiet}"
+        if conf["spark.master"].startswith("local"):
+            conf |= _ON_ONE_MACHINE
+            os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+            os.environ["PYSPARK_PYTHON"] = sys.executable
+        jars = [*delta_jars(), str(settings.conf.get("spark.jars", ""))]
+        settings = settings.model_copy(update={"conf": settings.conf | {"spark.jars": ",".join(filter(None, jars))}})
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    return SparkSession.builder.config(map=conf | settings.conf).getOrCreate()
+
+
+@contextmanager
+def spark_errors() -> Iterator[None]:
+    """Turn a failure within Spark into one message, without its stack traces."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        text = str(error)
+        if raised := re.search(r"fieldwise\.errors\.InputError: (.*)", text):
+            raise InputError(raised[1]) from error
+        if found := _BAD_DATA.search(text):
+            raise InputError(f"Spark cannot read the data: {found[0][:600]}") from error
+        causes = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Error|Exception): .*", text, re.MULTILINE)
+        cause = causes[-1] if causes else first_line(error)
+        raise FieldwiseError(f"Spark failed: {cause[:600]} Set spark.log.level under `spark.conf` for more.") from error
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def hadoop_path(location: str) -> str:
+    """A location as Hadoop's file systems name it."""
+    return re.sub("^s3://", "s3a://", location) if "://" in location else f"file://{location}"
+
+
+def quoted(name: str) -> str:
+    """Any text as one SQL identifier."""
+    return "`{}`".format(name.replace("`", "``"))

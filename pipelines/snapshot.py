@@ -1,0 +1,159 @@
+"""Pin a source: one Delta version, or one list of files. Pinning a path needs no Spark, so a rerun starts none."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from glob import has_magic
+from typing import Any
+
+from delta.tables import DeltaTable
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession
+
+from fieldwise import storage
+from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.settings import CsvOptions, SourceSettings
+from pipelines.session import first_line
+
+DELTA_LOG = "_delta_log"
+_FORMAT_BY_NAME = {"parquet": r"\.(parquet|parq|pq)$", "csv": r"\.(csv|tsv|txt)(\.(gz|bz2|zst|lz4))?$"}
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    location: str
+    bytes: int
+    changed: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    source: SourceSettings
+    format: str
+    version: int | None = None
+    commit: str = ""  # tells a table from one made anew in the same place
+    files: tuple[SourceFile, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.source.path or str(self.source.table)
+
+    @property
+    def fingerprint(self) -> str:
+        where = self.source.where or ""
+        reads_clock = re.search(r"(?i)\b(current_(date|timestamp)|curdate|now|localtimestamp|unix_timestamp)\b", where)
+        today = datetime.now(UTC).date() if reads_clock else None
+        return storage.digest(
+            self.name, self.format, self.version, self.commit, self.files, where, today, self.source.options.model_dump()
+        )
+
+    def check_unchanged(self) -> None:
+        """A Delta version cannot change, but a plain file can be rewritten while a job reads it."""
+        if self.files and (changed := set(self.files) - set(_list_files(self.name))):
+            raise FieldwiseError(f"{changed.pop().location} changed while it was being read. Run the job again.")
+
+
+def pin(source: SourceSettings, spark: Callable[[], SparkSession]) -> Snapshot:
+    if source.path is None:
+        snapshot = _pin_catalog_table(source, spark())
+    elif storage.exists(f"{source.path}/{DELTA_LOG}"):
+        snapshot = _pin_delta_path(source, source.path)
+    else:
+        snapshot = _pin_files(source, source.path)
+    if snapshot.format != "csv" and source.options != CsvOptions():
+        raise InputError(f"`source.options` are for CSV files, but {snapshot.name} is {snapshot.format}. Remove them.")
+    return snapshot
+
+
+def _pin_catalog_table(source: SourceSettings, spark: SparkSession) -> Snapshot:
+    try:
+        table = DeltaTable.forName(spark, str(source.table))
+        latest, table_id = table.history(1).collect()[0]["version"], table.detail().collect()[0]["id"]
+    except AnalysisException as error:
+        raise InputError(
+            f"`source.table` {source.table!r} is no Delta table in Spark's catalog ({first_line(error):.200}). "
+            "Check the name, and set up the catalog under `spark.conf`."
+        ) from None
+    return Snapshot(source, "delta", latest if source.version is None else source.version, table_id)
+
+
+def _pin_delta_path(source: SourceSettings, table: str) -> Snapshot:
+    if source.format not in (None, "delta"):
+        raise _inside_delta(table, table, source.format)
+    versions = [int(name[:20]) for name in storage.children(f"{table}/{DELTA_LOG}") if re.match(r"\d{20}\.json$", name)]
+    version = max(versions, default=0) if source.version is None else source.version
+    if version not in versions:
+        kept = f"versions {min(versions)} to {max(versions)}" if versions else "no commits"
+        raise InputError(f"The Delta table {table} has no version {version}: it has {kept}. Check `source.version`.")
+    commit = storage.read_bytes(f"{table}/{DELTA_LOG}/{version:020}.json")
+    return Snapshot(source, "delta", version, storage.digest(commit))
+
+
+def _pin_files(source: SourceSettings, location: str) -> Snapshot:
+    files = _list_files(location)
+    if not files:
+        raise InputError(f"There is no data at {location}. Check the path.")
+    if source.format == "delta" or source.version is not None:
+        raise InputError(f"{location} has no {DELTA_LOG}, so it is no Delta table. Remove `format` and `version`.")
+    formats = {source.format or _format_by_name(file.location) for file in files}
+    if len(formats) > 1:
+        raise InputError(f"{location} holds both CSV and Parquet files. Choose with a pattern, such as *.parquet.")
+    if "parquet" in formats:
+        for folder in {parent for file in files for parent in _parents(file.location)}:
+            if storage.exists(f"{folder}/{DELTA_LOG}"):
+                raise _inside_delta(location, folder, "parquet")
+    return Snapshot(source, formats.pop(), files=tuple(files))
+
+
+def _list_files(location: str) -> list[SourceFile]:
+    fs, path = storage.filesystem(location)
+    fs.invalidate_cache()
+    if fs.isfile(path):
+        return [_describe(storage.locate(fs, path), fs.info(path))]
+    roots = fs.glob(path) if has_magic(path) and not fs.exists(path) else [path]
+    found = {name: info for root in roots for name, info in fs.find(root, detail=True).items()}
+    # As in Spark: _SUCCESS, .crc files and unfinished _temporary folders are no data.
+    base, hidden = base_folder(path), re.compile(r"/(\.|_[^/=]*(/|$))")
+    return [
+        _describe(storage.locate(fs, name), fs.info(name) if info.get("islink") else info)
+        for name, info in sorted(found.items())
+        if not hidden.search(name.removeprefix(base))
+    ]
+
+
+def base_folder(location: str) -> str:
+    """The part of a location before any pattern."""
+    while has_magic(location) and not storage.exists(location):
+        location = location.rpartition("/")[0]
+    return location
+
+
+def _describe(location: str, info: dict[str, Any]) -> SourceFile:
+    if info["type"] == "directory":
+        raise InputError(f"{location} is a link to a folder, which is not followed. Give that folder as the path.")
+    stamps = [str(info[key]) for key in ("mtime", "LastModified", "last_modified", "ETag", "etag") if key in info]
+    return SourceFile(location, info["size"], " ".join(stamps))
+
+
+def _format_by_name(file: str) -> str:
+    for name, ending in _FORMAT_BY_NAME.items():
+        if re.search(ending, file, re.IGNORECASE):
+            return name
+    raise InputError(
+        f"The name of {file} does not tell its format. Set `source.format` to parquet or csv, "
+        "or leave the file out with a pattern such as *.parquet."
+    )
+
+
+def _parents(file: str) -> list[str]:
+    scheme, separator, path = file.rpartition("://")
+    parts = path.split("/")
+    return [scheme + separator + "/".join(parts[:end]) for end in range(1, len(parts))]
+
+
+def _inside_delta(location: str, table: str, format: str | None) -> InputError:
+    return InputError(
+        f"{location} cannot be read as {format}: it is part of the Delta table {table}, whose files also hold "
+        "deleted and replaced rows. Give the table's own path with `format: delta`, and filter with `source.where`."
+    )
