@@ -65,7 +65,7 @@ def _to_arrow(values: Any, name: str) -> Column:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
         # Mixed types, or integers past 64 bits: text holds each of them exactly.
-        absent = [v is None or str(v) in ("nan", "<NA>", "NaT") and not isinstance(v, str) for v in values]
+        absent = [v is None or (str(v) in ("nan", "<NA>", "NaT") and not isinstance(v, str)) for v in values]
         return pa.array([str(value) for value in values], pa.string(), mask=np.array(absent))
 
 

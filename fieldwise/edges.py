@@ -1,4 +1,4 @@
-"""Bin edges in raw units, derived from a summary. Bins are closed on the left; the last one on both sides."""
+"""Bin edges in raw units, derived from a summary. A value on an edge belongs to the lower bin."""
 
 from typing import Literal
 

@@ -26,7 +26,9 @@ class Packer:
 
     @property
     def layout(self) -> RowLayout:
-        return RowLayout(len(self.transform.numeric), len(self.transform.categorical), len(self.slices), bool(self.group))
+        return RowLayout(
+            len(self.transform.numeric), len(self.transform.categorical), len(self.slices), bool(self.group)
+        )
 
     @property
     def fields(self) -> list[str]:

@@ -181,6 +181,7 @@ class BackboneSettings(Component):
 class ModelSettings(Section):
     encoder: EncoderSettings = EncoderSettings()
     field_encoders: dict[str, EncoderSettings] = {}
+    scaling: str | dict[str, str] | None = None
     backbone: BackboneSettings = BackboneSettings()
     dim: int = Field(16, ge=1, le=1024)
 

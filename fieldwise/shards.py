@@ -68,7 +68,8 @@ class ShardFile:
     path: str  # relative to the table
     split: str
     bytes: int
-    positives: int
+    weight: float  # the sum of the rows' weights
+    positive_weight: float
     row_groups: Sequence[int]  # the rows of each
 
 
@@ -113,8 +114,11 @@ class Shards:
     def rows(self) -> dict[str, int]:
         return {split: sum(group.rows for group in self.row_groups(split)) for split in SPLITS}
 
-    def positives(self, split: str) -> int:
-        return sum(file.positives for file in self.files if file.split == split)
+    def weight(self, split: str) -> float:
+        return sum(file.weight for file in self.files if file.split == split)
+
+    def positive_weight(self, split: str) -> float:
+        return sum(file.positive_weight for file in self.files if file.split == split)
 
     def row_groups(self, split: str) -> list[RowGroup]:
         return [
@@ -178,7 +182,8 @@ def write_shard_file(table: str, split: str, number: int, packed: Packed, group_
         )
         size = file.tell()
     row_groups = [min(group_rows, len(packed) - start) for start in range(0, len(packed), group_rows)]
-    return ShardFile(path, split, size, int(np.count_nonzero(packed[:, RowLayout.LABEL])), row_groups)
+    labels, weights = packed.view(np.float32)[:, [RowLayout.LABEL, RowLayout.WEIGHT]].astype(np.float64).T
+    return ShardFile(path, split, size, float(weights.sum()), float((weights * labels).sum()), row_groups)
 
 
 def read_row_group(group: RowGroup) -> pa.Array:

@@ -37,6 +37,12 @@ class Split:
         # Without the label, so that rows that differ only in it stay on one side.
         return cls(split, fields.names, frozenset(fields.numeric))
 
+    def describe(self) -> dict[str, Any]:
+        split = self.settings
+        if split.column or split.time:
+            return split.model_dump(mode="json", exclude={"hash", "valid", "test"}, exclude_none=True)
+        return {"hash": self.columns, "valid": split.valid, "test": split.test}
+
     def assign(self, columns: Mapping[str, Column]) -> NDArray[np.int8]:
         """`TRAIN`, `VALID` or `TEST` for each row."""
         split = self.settings

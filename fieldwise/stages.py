@@ -23,10 +23,10 @@ class Stage:
         self.root = f"{output}/{kind}"
         self.key = storage.digest(kind, *inputs)
 
-    def finished(self) -> str | None:
-        """The folder of a finished attempt, if there is one."""
+    def finished(self) -> list[str]:
+        """The folders of the finished attempts. Any one will do, and everyone takes the first."""
         attempts = (f"{self.root}/{name}" for name in storage.children(self.root) if name.startswith(self.key))
-        return next((folder for folder in attempts if storage.exists(f"{folder}/{MANIFEST}")), None)
+        return [folder for folder in attempts if storage.exists(f"{folder}/{MANIFEST}")]
 
     @contextmanager
     def attempt(self) -> Iterator[str]:
@@ -65,7 +65,9 @@ def resolve(output: str, stored: str) -> str:
 def publish(output: str, bundle: str, report: str) -> None:
     """Move the pointer `current`, in one atomic write."""
     pointer = {"bundle": relative(output, bundle), "report": relative(output, report)}
-    storage.write_bytes(f"{output}/{CURRENT}", storage.to_json({"format_version": FORMAT_VERSION, **pointer}))
+    location, content = f"{output}/{CURRENT}", storage.to_json({"format_version": FORMAT_VERSION, **pointer})
+    if not storage.exists(location) or storage.read_bytes(location) != content:
+        storage.write_bytes(location, content)
 
 
 def current_bundle(output: str) -> str:

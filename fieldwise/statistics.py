@@ -28,7 +28,7 @@ DOCUMENT = "statistics.json"
 SUMMARIES = "summaries.parquet"
 CONVENTIONS = {
     "variance": "population",
-    "bins": "closed on the left; the last bin is closed on both sides",
+    "bins": "closed on the right; the first bin is closed on both sides",
     "input": "float32(clip(float64(x) - center, -1e37, 1e37)); NaN where missing",
     "missing": "null, NaN, the infinities and the sentinels; replaced by `fill` where that is set",
     "ids": "0 missing or empty, 1 unseen, then the tokens in order, or 2 + murmur3_32(utf8, seed 42) % buckets",

@@ -1,0 +1,1 @@
+"""The command line. A job imports its libraries only when it runs."""

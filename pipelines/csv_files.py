@@ -1,7 +1,7 @@
 """Tasks that read CSV files with Arrow, which stops at a malformed row where Spark's reader would guess."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -29,7 +29,7 @@ _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 class CsvFiles:
     """Every column is text, as written, but for those that a scan asks for as numbers."""
 
-    spark: SparkSession
+    session: Callable[[], SparkSession]
     files: Sequence[SourceFile]
     options: CsvOptions
 
@@ -40,9 +40,11 @@ class CsvFiles:
 
     def scan(self, columns: Iterable[str], numeric: Collection[str] = ()) -> Scan:
         numbers = set(numeric)
-        schema = pa.schema([(name, pa.float64() if name in numbers else pa.string()) for name in dict.fromkeys(columns)])
+        schema = pa.schema(
+            [(name, pa.float64() if name in numbers else pa.string()) for name in dict.fromkeys(columns)]
+        )
         # A quoted line break makes it unsafe to start within a file, so a task takes whole files.
-        per_core = sum(file.bytes for file in self.files) // self.spark.sparkContext.defaultParallelism
+        per_core = sum(file.bytes for file in self.files) // self.session().sparkContext.defaultParallelism
         share = min(max(per_core + 1, MIN_TASK_BYTES), MAX_TASK_BYTES)
         tasks: dict[int, list[str]] = {}
         start = 0
@@ -50,11 +52,13 @@ class CsvFiles:
             tasks.setdefault((start + file.bytes // 2) // share, []).append(file.location)
             start += file.bytes
         readers = [partial(_read_files, files, self.options, schema) for files in tasks.values()]
-        return scan_in_tasks(self.spark, schema, readers)
+        return scan_in_tasks(self.session(), schema, readers)
 
 
 @contextmanager
-def _open(location: str, options: CsvOptions, convert: csv.ConvertOptions, block_bytes: int) -> Iterator[csv.CSVStreamingReader]:
+def _open(
+    location: str, options: CsvOptions, convert: csv.ConvertOptions, block_bytes: int
+) -> Iterator[csv.CSVStreamingReader]:
     fs, path = storage.filesystem(location)
     read = csv.ReadOptions(
         use_threads=False,
@@ -94,7 +98,9 @@ def _given_names(stored: list[str], location: str, options: CsvOptions) -> list[
     if options.columns is None:
         return [name.strip() if options.header else f"_c{place}" for place, name in enumerate(stored)]
     if len(options.columns) != len(stored):
-        raise InputError(f"{location} has {len(stored)} columns, but `source.options.columns` names {len(options.columns)}.")
+        raise InputError(
+            f"{location} has {len(stored)} columns, but `source.options.columns` names {len(options.columns)}."
+        )
     return options.columns
 
 

@@ -42,11 +42,11 @@ def _fetch(artifact: str, release: str, jar: Path) -> None:
     jar.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:
         fetched = Path(scratch) / jar.name
-        options = ["-cache", scratch, "-notransitive", "-confs", "master", "-retrieve", str(fetched)]
+        options = ["-cache", scratch, "-notransitive", "-confs", "master", "-retrieve", f"{scratch}/[artifact]-[revision].[ext]"]
         subprocess.run(
             [find_java(), "-jar", ivy, *options, "-dependency", "io.delta", artifact, release], capture_output=True
         )
-        if not fetched.exists():
+        if not fetched.is_file():
             raise FieldwiseError(
                 f"Could not fetch io.delta:{artifact}:{release} from Maven Central. "
                 f"Put {jar.name} in {jar.parent}, or in a folder that FIELDWISE_JARS names."

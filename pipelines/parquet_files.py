@@ -85,7 +85,11 @@ def _read_piece(file: ParquetFile, rows: range, schema: pa.Schema) -> Batches:
     """The row groups whose middle row lies in `rows`, so that each is read by exactly one task."""
     fs, path = storage.filesystem(file.location)
     with pq.ParquetFile(
-        path, filesystem=fs, coerce_int96_timestamp_unit="us", page_checksum_verification=True, pre_buffer="://" in file.location
+        path,
+        filesystem=fs,
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
+        pre_buffer="://" in file.location,
     ) as parquet:
         if parquet.metadata.num_rows != file.rows:
             raise FieldwiseError(f"{file.location} changed while it was being read. Run the job again.")

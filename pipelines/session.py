@@ -29,6 +29,7 @@ _EVERYWHERE = {
 _ON_ONE_MACHINE = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
+    "spark.executorEnv.PYTHONSAFEPATH": "1",  # a `pipelines` folder in the working directory must not hide ours
     "spark.driver.memory": "4g",
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
@@ -42,9 +43,7 @@ _BAD_DATA = re.compile(
 
 
 def start_spark(settings: SparkSettings) -> SparkSession:
-    """The caller's active session, or a new one. Under `spark-submit`, that chooses the master and the jars."""
-    if active := SparkSession.getActiveSession():
-        return active
+    """A new session. Under `spark-submit`, that command chooses the master and the jars."""
     conf = dict(_EVERYWHERE)
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         find_java()

@@ -102,7 +102,12 @@ def _pack(plan: _Plan, task: int, blocks: Iterator[pa.Table]) -> Batches:
 
 
 def _runs(
-    packed: Packed, chosen: NDArray[np.intp], places: NDArray[np.float64], targets: NDArray[np.int32], task: int, sent: int
+    packed: Packed,
+    chosen: NDArray[np.intp],
+    places: NDArray[np.float64],
+    targets: NDArray[np.int32],
+    task: int,
+    sent: int,
 ) -> Batches:
     step = max(1, RUN_BYTES // packed[0].nbytes)
     for start in range(0, len(chosen), step):

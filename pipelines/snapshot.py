@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from glob import has_magic
 from typing import Any
@@ -45,7 +45,14 @@ class Snapshot:
         reads_clock = re.search(r"(?i)\b(current_(date|timestamp)|curdate|now|localtimestamp|unix_timestamp)\b", where)
         today = datetime.now(UTC).date() if reads_clock else None
         return storage.digest(
-            self.name, self.format, self.version, self.commit, self.files, where, today, self.source.options.model_dump()
+            self.name,
+            self.format,
+            self.version,
+            self.commit,
+            self.files,
+            where,
+            today,
+            self.source.options.model_dump(),
         )
 
     def check_unchanged(self) -> None:
@@ -64,6 +71,14 @@ def pin(source: SourceSettings, spark: Callable[[], SparkSession]) -> Snapshot:
     if snapshot.format != "csv" and source.options != CsvOptions():
         raise InputError(f"`source.options` are for CSV files, but {snapshot.name} is {snapshot.format}. Remove them.")
     return snapshot
+
+
+def pin_like(source: SourceSettings, location: str, spark: Callable[[], SparkSession]) -> Snapshot:
+    """Pin all rows of another table. If it is CSV, it is taken to be saved as the source is."""
+    files = [] if storage.exists(f"{location}/{DELTA_LOG}") else _list_files(location)
+    unnamed = any(not re.search("|".join(_FORMAT_BY_NAME.values()), file.location, re.IGNORECASE) for file in files)
+    snapshot = pin(SourceSettings(path=location, format=source.format if unnamed else None), spark)
+    return replace(snapshot, source=snapshot.source.model_copy(update={"options": source.options}))
 
 
 def _pin_catalog_table(source: SourceSettings, spark: SparkSession) -> Snapshot:

@@ -1,7 +1,7 @@
 """Open a pinned source as a table, by the fastest route that gives exactly its rows."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,13 +60,14 @@ class FilteredCsv:
         return scan_through_spark(_filter(rows, self.where), columns)
 
 
-def open_table(spark: SparkSession, snapshot: Snapshot) -> Table:
+def open_table(session: Callable[[], SparkSession], snapshot: Snapshot) -> Table:
+    """A CSV file's header is read without Spark, so that a misspelt column is refused at once."""
     where = snapshot.source.where
     if snapshot.format == "csv":
-        files = CsvFiles(spark, snapshot.files, snapshot.source.options)
+        files = CsvFiles(session, snapshot.files, snapshot.source.options)
         return FilteredCsv(files, where) if where else files
 
-    rows = _read_delta(spark, snapshot) if snapshot.format == "delta" else _read_parquet(spark, snapshot)
+    rows = (_read_delta if snapshot.format == "delta" else _read_parquet)(session(), snapshot)
     relation = _plan(rows).collectLeaves().head().relation()
     partitions = list(relation.partitionSchema().fieldNames())
     direct = snapshot.format == "parquet" or _files_are_the_table(relation)

@@ -24,7 +24,13 @@ from pipelines.scan import Batches, Table
 
 # A line is either a numeric field's summary or a categorical field's token with its count.
 _LINES = pa.schema(
-    [("field", pa.int32()), ("task", pa.int32()), ("summary", pa.binary()), ("token", pa.string()), ("count", pa.int64())]
+    [
+        ("field", pa.int32()),
+        ("task", pa.int32()),
+        ("summary", pa.binary()),
+        ("token", pa.string()),
+        ("count", pa.int64()),
+    ]
 )
 _SIDES = -1  # the summary of the rows' split codes, which counts each split's rows and positives
 _SUMMARIES_PER_BATCH = 64

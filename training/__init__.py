@@ -1,0 +1,1 @@
+"""Models, and their training from shards. Nothing here needs Spark."""

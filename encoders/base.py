@@ -1,0 +1,106 @@
+"""What every numeric encoder shares: scaling, missing values, and how parameters start."""
+
+import math
+from itertools import pairwise
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from encoders.scaling import Scaling, Scalings
+from fieldwise.edges import MAX_BINS
+from fieldwise.statistics import Statistics
+
+Size = Annotated[int, Field(ge=1, le=MAX_BINS)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class NumericEncoder(nn.Module):
+    """Maps `Statistics.transform`'s output, (batch, fields), to (batch, fields, dim).
+
+    A subclass implements `encode`, which never sees a missing value: one is encoded as the field's centre, plus a
+    learnt vector. A field that was constant or empty in training has taught nothing, so its value is ignored.
+    """
+
+    varies: Tensor
+    seen: Tensor
+
+    def __init__(self, stats: Statistics, dim: int, scaling: Scalings = "zscore") -> None:
+        super().__init__()
+        fields = stats.numeric.values()
+        self.width = stats.width
+        self.outputs = stats.width  # the number of vectors that it emits
+        self.scaling = Scaling(stats, scaling)
+        self.register_buffer("varies", torch.tensor([field.varies for field in fields]))
+        self.register_buffer("seen", torch.tensor([field.count > 0 for field in fields]))
+        # With no missing value to learn from, the vectors would cost a pass over the output and stay zero.
+        self.missing = small(stats.width, dim) if any(field.summary.missing for field in fields) else None
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        """`context` is the categorical embeddings, (batch, categorical fields, dim), for encoders that use them."""
+        if x.ndim != 2 or x.shape[1] != self.width:
+            raise ValueError(f"Expected inputs of shape (batch, {self.width}), but got {tuple(x.shape)}.")
+        missing = x.isnan()
+        x = torch.where(self.varies & ~missing, x, 0)
+        if self.training:
+            with torch.no_grad():
+                self.observe(x, missing)
+        encoded = self.encode_in_context(x, context)
+        return encoded if self.missing is None else self.add_missing(encoded, (missing & self.seen).to(x.dtype))
+
+    def encode(self, x: Tensor) -> Tensor:
+        """`x` is centred but not yet scaled; `self.scaling(x)` does that."""
+        raise NotImplementedError
+
+    def encode_in_context(self, x: Tensor, context: Tensor | None) -> Tensor:
+        return self.encode(x)
+
+    def observe(self, x: Tensor, missing: Tensor) -> None:
+        """Update any running state with a training batch, before it is encoded."""
+
+    def add_missing(self, encoded: Tensor, missing: Tensor) -> Tensor:
+        assert self.missing is not None
+        return torch.addcmul(encoded, missing[..., None], self.missing)
+
+
+def project(features: Tensor, weight: Tensor) -> Tensor:
+    """Each field through its own matrix: (batch, fields, n), (fields, n, m) -> (batch, fields, m)."""
+    return (features.transpose(0, 1) @ weight).transpose(0, 1)
+
+
+def small(*shape: int, std: float = 1e-4) -> nn.Parameter:
+    return nn.Parameter(torch.randn(shape) * std)
+
+
+def zeros(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(shape))
+
+
+def uniform(*shape: int, bound: float) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+
+
+def xavier(*shape: int) -> nn.Parameter:
+    """Xavier uniform over the last two dimensions."""
+    return uniform(*shape, bound=math.sqrt(6 / (shape[-1] + shape[-2])))
+
+
+def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.xavier_normal_(layer.weight)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def relu_network(sizes: list[int], dropout: float = 0.0) -> nn.Sequential:
+    """Linear layers between consecutive `sizes`, each followed by ReLU."""
+    network = nn.Sequential()
+    for inputs, outputs in pairwise(sizes):
+        network.append(linear(inputs, outputs))
+        network.append(nn.ReLU())
+        if dropout:
+            network.append(nn.Dropout(dropout))
+    return network

@@ -1,0 +1,49 @@
+"""A B-spline over each field's range, after Shtoff et al. (2023), following NumEmbBench."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from encoders.base import NumericEncoder, Size, small
+from encoders.binning import make_bins
+from encoders.lookup import weighted_rows
+from encoders.scaling import Scalings
+from fieldwise.errors import InputError
+from fieldwise.statistics import Statistics
+
+
+class BSpline(NumericEncoder):
+    """The knots are evenly spaced, so a heavy tail squeezes most rows into one span; `scaling: rank` spreads them."""
+
+    def __init__(
+        self,
+        stats: Statistics,
+        dim: int,
+        *,
+        bases: Size = 32,
+        degree: Annotated[int, Field(ge=0, le=7)] = 3,
+        scaling: Scalings = "zscore",
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        if bases <= degree:
+            raise InputError(f"A B-spline of degree {degree} needs more than {degree} `bases`, but has {bases}.")
+        self.degree, self.spans = degree, bases - degree
+        self.range = make_bins(stats, self.scaling, 1, "quantile")
+        self.vectors = small(stats.width, bases, dim)
+
+    def encode(self, x: Tensor) -> Tensor:
+        position = self.range.fraction(self.scaling.warp(x)) * self.spans
+        span = position.floor().clamp(0, self.spans - 1)
+        # De Boor's recurrence for the degree + 1 bases that are not zero. Knots are whole numbers, clipped to the ends.
+        left = [position - (span - step).clamp(min=0) for step in range(self.degree)]
+        right = [(span + 1 + step).clamp(max=self.spans) - position for step in range(self.degree)]
+        bases = [torch.ones_like(position)]
+        for order in range(self.degree):
+            carried = torch.zeros_like(position)
+            for place in range(order + 1):
+                share = bases[place] / (right[place] + left[order - place])
+                bases[place], carried = carried + right[place] * share, left[order - place] * share
+            bases.append(carried)
+        return weighted_rows(self.vectors, span.long(), torch.stack(bases, dim=-1))

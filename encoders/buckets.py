@@ -1,0 +1,74 @@
+"""Encoders that give every value in a bucket the same vector."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from encoders.base import NumericEncoder, Size, small
+from encoders.binning import Edges, make_bins
+from encoders.lookup import per_field, search, weighted_rows
+from encoders.scaling import Scalings, as_float32
+from fieldwise.statistics import Statistics
+
+UNKNOWN_ROW = 0
+
+
+class Quantile(NumericEncoder):
+    def __init__(
+        self, stats: Statistics, dim: int, *, bins: Size = 16, edges: Edges = "quantile", scaling: Scalings = "zscore"
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        self.bins = make_bins(stats, self.scaling, bins, edges)
+        self.vectors = small(stats.width, self.bins.most, dim, std=1e-5)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return _rows(self.vectors, self.bins.index(self.scaling.warp(x)), x)
+
+
+def log_token(values: NDArray[np.float64]) -> NDArray[np.int64]:
+    """floor(ln(n)^2) for the whole part n of a value above 2, and otherwise n; 0 for anything below 1."""
+    whole = np.trunc(values).clip(0)
+    return np.where(whole > 2, np.log(whole.clip(1)) ** 2, whole).astype(np.int64)
+
+
+class LogBucket(NumericEncoder):
+    """Criteo's log-squared buckets. Values below 1 and tokens that training never saw share one vector.
+
+    It takes raw values. The benchmark's z-scores (`scaling: zscore`) put nearly all rows in one bucket.
+    """
+
+    starts: Tensor
+    row_of_step: Tensor
+
+    def __init__(self, stats: Statistics, dim: int, *, scaling: Scalings = "raw") -> None:
+        super().__init__(stats, dim, scaling)
+        fields = list(stats.numeric.values())
+        points = np.zeros((max(1, *(len(field.summary.values) for field in fields)), len(fields)))
+        for place, field in enumerate(fields):
+            points[:, place] = np.resize(field.summary.values - field.center, len(points))
+        shift, factor = self.scaling.lines.T
+        largest = ((self.scaling.warp(as_float32(points)).double().numpy() + shift) * factor).max()
+
+        # The token changes at these whole numbers. Searching them avoids a logarithm that runtimes round differently.
+        steps = np.union1d([1, 2, 3], np.ceil(np.exp(np.sqrt(np.arange(2, log_token(np.array(largest)) + 3)))))
+        starts = as_float32(steps / factor[:, None] - shift[:, None])
+        self.register_buffer("starts", starts.nextafter(torch.tensor(-torch.inf)))
+        tokens = np.concatenate([[0], log_token(steps[:-1]), [0]])
+        step_of_point = search(self.scaling.warp(as_float32(points)), self.starts).numpy()
+        rows = np.full((len(fields), len(tokens)), UNKNOWN_ROW)
+        for place, field in enumerate(fields):
+            seen = step_of_point[:, place]
+            if field.summary.error:  # pooled points hide rare tokens, so all within the range count as seen
+                seen = np.arange(seen.min(), seen.max() + 1)
+            known = np.setdiff1d(tokens[seen], [0])
+            rows[place] = np.where(np.isin(tokens, known), np.searchsorted(known, tokens) + 1, UNKNOWN_ROW)
+        self.register_buffer("row_of_step", torch.from_numpy(rows))
+        self.vectors = small(stats.width, int(rows.max()) + 1, dim)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return _rows(self.vectors, per_field(self.row_of_step, search(self.scaling.warp(x), self.starts)), x)
+
+
+def _rows(table: Tensor, index: Tensor, like: Tensor) -> Tensor:
+    return weighted_rows(table, index, torch.ones_like(like)[..., None])

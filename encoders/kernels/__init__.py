@@ -1,0 +1,1 @@
+"""Fused forms of the operations in `encoders.lookup`."""

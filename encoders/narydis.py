@@ -1,0 +1,93 @@
+"""NaryDis (Chen et al. 2022), following NumEmbBench: a value's digits in several bases."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from encoders.base import NumericEncoder, Share, linear, project, relu_network, small
+from encoders.binning import make_bins
+from encoders.scaling import Scalings
+from fieldwise.statistics import Statistics
+
+Digits = Annotated[int, Field(ge=1, le=18)]
+Bases = Annotated[tuple[Annotated[int, Field(ge=2, le=10)], ...], Field(min_length=1)]
+BASES = (2, 3, 5, 7, 10)
+CONTRASTED_ROWS = 512
+
+
+class NaryDisLite(NumericEncoder):
+    """Each base weighs one vector a digit position by the digits; the bases are averaged."""
+
+    powers: Tensor
+    bases: Tensor
+
+    def __init__(
+        self, stats: Statistics, dim: int, *, bases: Bases = BASES, digits: Digits = 16, scaling: Scalings = "zscore"
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        self.register_buffer("bases", torch.tensor(bases)[:, None])
+        self.register_buffer("powers", self.bases ** torch.arange(digits))
+        self.vectors = small(stats.width, len(bases), digits + 1, dim)
+
+    def slots(self, x: Tensor) -> Tensor:
+        """The digits of round(100 x) from the lowest up, then the sign: (batch, fields, bases, digits + 1)."""
+        number = (self.scaling(x) * 100).round().clamp(-1e18, 1e18)[..., None, None]
+        digits = (torch.div(number.abs().long(), self.powers, rounding_mode="trunc").fmod(self.bases)).to(x.dtype)
+        slots = torch.cat([digits, (number < 0).to(x.dtype).expand(-1, -1, len(self.bases), -1)], dim=-1)
+        is_zero = (slots.sum(dim=-1, keepdim=True) == 0).to(x.dtype)
+        return torch.cat([slots[..., :1] + is_zero, slots[..., 1:]], dim=-1)
+
+    def encode(self, x: Tensor) -> Tensor:
+        slots = self.slots(x)
+        weights = slots / (slots.sum(dim=-1, keepdim=True) * len(self.bases))
+        return project(weights.flatten(2), self.vectors.flatten(1, 2))
+
+
+class NaryDis(NaryDisLite):
+    """Attention over the digits that are not zero, and then over the bases. `contrastive` weighs an extra loss."""
+
+    steps: Tensor
+
+    def __init__(
+        self,
+        stats: Statistics,
+        dim: int,
+        *,
+        bases: Bases = BASES,
+        digits: Digits = 12,
+        contrastive: Share = 0.0,
+        scaling: Scalings = "zscore",
+    ) -> None:
+        super().__init__(stats, dim, bases=bases, digits=digits, scaling=scaling)
+        self.register_buffer("steps", torch.tensor(0))
+        self.range = make_bins(stats, self.scaling, 1, "quantile")
+        self.gains = nn.Parameter(torch.ones(stats.width, len(bases), digits + 1))
+        self.query = small(stats.width, dim)
+        self.attention = relu_network([3 * dim, 80, 40]).append(linear(40, 1))
+        self.contrastive = contrastive
+        self.projection = relu_network([dim, 64, 64]).append(linear(64, 64)).requires_grad_(contrastive > 0)
+        self.penalty: Tensor | None = None
+
+    def observe(self, x: Tensor, missing: Tensor) -> None:
+        self.steps += 1
+
+    def encode(self, x: Tensor) -> Tensor:
+        slots = self.slots(x)
+        temperature = (1 - 5e-5 * self.steps).clamp(min=0.1)
+        weights = (slots * self.gains / temperature).masked_fill(slots == 0, -1e30).softmax(dim=-1)
+        by_base = project(weights.flatten(1, 2), self.vectors.flatten(0, 1)).unflatten(1, self.gains.shape[:2])
+        if self.training and self.contrastive:
+            self.penalty = self.contrastive * self._contrast(by_base[:CONTRASTED_ROWS])
+        query = (self.range.fraction(self.scaling.warp(x))[..., None] * self.query)[:, :, None].expand_as(by_base)
+        scores = self.attention(torch.cat([by_base, query, by_base * query], dim=-1))
+        return (scores.softmax(dim=2) * by_base).sum(dim=2)
+
+    def _contrast(self, by_base: Tensor) -> Tensor:
+        """InfoNCE within each field: two bases' views of one row should match."""
+        views = functional.normalize(self.projection(by_base[:, :, torch.randperm(len(self.bases))[:2]]), dim=-1)
+        similarity = views[:, :, 0].transpose(0, 1) @ views[:, :, -1].permute(1, 2, 0) / 0.1
+        matches = similarity.log_softmax(dim=-1).diagonal(dim1=1, dim2=2)
+        return -matches.sum() / max(matches.numel(), 1)

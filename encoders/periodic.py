@@ -1,0 +1,81 @@
+"""Encoders that project sines and cosines of the value at learnt frequencies."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from encoders.base import NumericEncoder, Positive, Size, project, small, uniform, zeros
+from encoders.scaling import Scalings
+from fieldwise.errors import InputError
+from fieldwise.statistics import Statistics
+
+
+class Periodic(NumericEncoder):
+    """After Gorishniy et al. (2022)."""
+
+    def __init__(
+        self,
+        stats: Statistics,
+        dim: int,
+        *,
+        frequencies: Size = 8,
+        sigma: Positive = 0.01,
+        scaling: Scalings = "zscore",
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        self.frequencies = zeros(stats.width, frequencies)
+        nn.init.trunc_normal_(self.frequencies, std=sigma, a=-3 * sigma, b=3 * sigma)
+        self.weight = uniform(stats.width, 2 * frequencies, dim, bound=(2 * frequencies) ** -0.5)
+        self.bias = uniform(stats.width, dim, bound=(2 * frequencies) ** -0.5)
+
+    def encode(self, x: Tensor) -> Tensor:
+        angles = self.scaling(x)[..., None] * (2 * math.pi * self.frequencies)
+        return project(torch.cat([angles.cos(), angles.sin()], dim=-1), self.weight) + self.bias
+
+
+class Plr(Periodic):
+    """Periodic, linear, ReLU."""
+
+    def __init__(
+        self,
+        stats: Statistics,
+        dim: int,
+        *,
+        frequencies: Size = 16,
+        sigma: Positive = 0.05,
+        scaling: Scalings = "zscore",
+    ) -> None:
+        super().__init__(stats, dim, frequencies=frequencies, sigma=sigma, scaling=scaling)
+        self.weight, self.bias = small(*self.weight.shape), zeros(*self.bias.shape)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return super().encode(x).relu()
+
+
+class Pbld(NumericEncoder):
+    """Cosines with learnt phases, projected, and then the value itself. After RealMLP (Holzmüller et al. 2024)."""
+
+    learning_rate_factor = 0.1
+
+    def __init__(
+        self,
+        stats: Statistics,
+        dim: int,
+        *,
+        frequencies: Size = 16,
+        sigma: Positive = 0.1,
+        scaling: Scalings = "robust",
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        if dim < 2:
+            raise InputError("`pbld` keeps one place for the value itself, so `dim` must be at least 2.")
+        self.frequencies = small(stats.width, frequencies, std=sigma)
+        self.phases = uniform(stats.width, frequencies, bound=math.pi)
+        self.weight = uniform(stats.width, frequencies, dim - 1, bound=frequencies**-0.5)
+        self.bias = uniform(stats.width, dim - 1, bound=frequencies**-0.5)
+
+    def encode(self, x: Tensor) -> Tensor:
+        scaled = self.scaling(x)[..., None]
+        waves = torch.addcmul(self.phases, scaled, 2 * math.pi * self.frequencies).cos()
+        return torch.cat([project(waves, self.weight) + self.bias, scaled], dim=-1)

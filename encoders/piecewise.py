@@ -1,0 +1,168 @@
+"""Encoders that interpolate between one vector at each bin edge."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from encoders.base import NumericEncoder, Positive, Share, Size, small, uniform, zeros
+from encoders.binning import Edges, make_bins, raw_edges, warped_edges
+from encoders.lookup import Bins
+from encoders.scaling import Scalings
+from fieldwise.statistics import Statistics
+
+
+class Interpolating(NumericEncoder):
+    """A subclass says where its edges are and which vector sits at each."""
+
+    bins: Bins
+    extrapolate = False
+    frozen_edges: Tensor | None
+    frozen_table: Tensor | None
+
+    def __init__(self, stats: Statistics, dim: int, scaling: Scalings) -> None:
+        super().__init__(stats, dim, scaling)
+        self.register_buffer("frozen_edges", None)
+        self.register_buffer("frozen_table", None)
+
+    def edges(self) -> Tensor:
+        return self.bins.edges
+
+    def table(self) -> Tensor:
+        """(fields, bins + 1, dim)"""
+        raise NotImplementedError
+
+    def freeze(self) -> None:
+        """Work out the edges and the table once, for serving. The encoder learns nothing afterwards."""
+        self.frozen_edges, self.frozen_table = self.edges().detach().clone(), self.table().detach().clone()
+
+    def encode(self, x: Tensor) -> Tensor:
+        edges = self.edges() if self.frozen_edges is None else self.frozen_edges
+        table = self.table() if self.frozen_table is None else self.frozen_table
+        return self.bins.interpolate(self.scaling.warp(x), table, edges, self.extrapolate)
+
+
+def running_sum(steps: Tensor) -> Tensor:
+    """The total before each bin and after the last. PLE adds the whole step of every bin that a value has passed."""
+    return torch.cat([torch.zeros_like(steps[:, :1]), steps.cumsum(dim=1)], dim=1)
+
+
+class PleA(Interpolating):
+    """Piecewise-linear encoding, projected. After Gorishniy et al. (2022)."""
+
+    extrapolate = True
+
+    def __init__(
+        self, stats: Statistics, dim: int, *, bins: Size = 16, edges: Edges = "quantile", scaling: Scalings = "zscore"
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        self.bins = make_bins(stats, self.scaling, bins, edges)
+        self.steps = uniform(stats.width, self.bins.most, dim, bound=self.bins.most**-0.5)
+        self.bias = uniform(stats.width, dim, bound=self.bins.most**-0.5)
+
+    def table(self) -> Tensor:
+        return running_sum(self.steps) + self.bias[:, None]
+
+
+class PleB(Interpolating):
+    """A linear encoder plus a piecewise-linear correction, as in TabM.
+
+    The steps start at 1e-4 rather than zero, so that values which a z-score merges differ from the first batch on.
+    """
+
+    extrapolate = True
+
+    def __init__(
+        self, stats: Statistics, dim: int, *, bins: Size = 16, edges: Edges = "quantile", scaling: Scalings = "zscore"
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        self.bins = make_bins(stats, self.scaling, bins, edges)
+        self.steps = small(stats.width, self.bins.most, dim)
+        self.weight = uniform(stats.width, dim, bound=dim**-0.5)
+        self.bias = uniform(stats.width, dim, bound=dim**-0.5)
+
+    def line(self, warped: Tensor) -> Tensor:
+        return torch.addcmul(self.bias, self.scaling.finish(warped)[..., None], self.weight)
+
+    def table(self) -> Tensor:
+        # A straight line is its own interpolation, so it joins the table and costs no pass over the batch.
+        return running_sum(self.steps) + self.line(self.bins.edges.T).transpose(0, 1)
+
+
+class PleRelu(PleB):
+    """Version B with a ReLU on the correction.
+
+    The published steps start at zero, where ReLU passes no gradient, so they never move. Ours start as in version A.
+    """
+
+    def __init__(
+        self,
+        stats: Statistics,
+        dim: int,
+        *,
+        bins: Size = 16,
+        edges: Edges = "quantile",
+        published: bool = False,
+        scaling: Scalings = "zscore",
+    ) -> None:
+        super().__init__(stats, dim, bins=bins, edges=edges, scaling=scaling)
+        self.steps = uniform(*self.steps.shape, bound=0 if published else self.bins.most**-0.5)
+
+    def table(self) -> Tensor:
+        return running_sum(self.steps)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return super().encode(x).relu() + self.line(self.scaling.warp(x))
+
+
+class Deer(Interpolating):
+    """Interpolation between edges that are themselves learnt (Cheng 2022), following NumEmbBench.
+
+    Published, the bins share out the whole range, so a slight change to an outlier's vast bin sweeps all other edges
+    off the data. Ours share out each side of the median, and keep tie-aware edges rather than stretch them.
+    """
+
+    log_widths: Tensor
+    anchor: Tensor
+    below: Tensor
+
+    def __init__(
+        self,
+        stats: Statistics,
+        dim: int,
+        *,
+        bins: Size = 16,
+        edges: Edges = "quantile",
+        temperature: Positive = 1.0,
+        floor: Share = 0.0,
+        published: bool = False,
+        scaling: Scalings = "zscore",
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        raw = raw_edges(stats, bins, edges)
+        if published:
+            raw = [np.interp(np.linspace(0, len(e) - 1, bins + 1), np.arange(len(e)), e) if len(e) else e for e in raw]
+        self.bins = Bins(warped_edges(stats, self.scaling, raw), bins)
+        self.temperature, self.floor = temperature, floor
+        start = self.bins.edges.double()
+        nearest = (start - self.scaling.warp(torch.zeros(1, stats.width)).T).abs().argmin(dim=1, keepdim=True)
+        nearest = nearest * (not published)
+        self.register_buffer("anchor", start.gather(1, nearest))
+        self.register_buffer("below", torch.arange(self.bins.most) < nearest)
+        # The logits are these float64 logarithms plus a learnt part: float32 alone would misplace narrow bins.
+        self.register_buffer("log_widths", start.diff(dim=1).clamp(min=1e-300).log())
+        self.logits = zeros(stats.width, self.bins.most)
+        self.vectors = small(stats.width, self.bins.most + 1, dim)
+
+    def edges(self) -> Tensor:
+        low, high = self.bins.edges[:, :1].double(), self.bins.edges[:, -1:].double()
+        left = self._shares(self.below) * (self.anchor - low)
+        right = self._shares(~self.below & self.bins.real) * (high - self.anchor)
+        return (self.anchor - running_sum(left.flip(1)).flip(1) + running_sum(right)).to(self.vectors.dtype)
+
+    def _shares(self, side: Tensor) -> Tensor:
+        logits = (self.log_widths + self.logits) / self.temperature
+        shares = logits.masked_fill(~side, -1e30).softmax(dim=1)
+        return side * (shares + self.floor) / (1 + side.sum(dim=1, keepdim=True) * self.floor)
+
+    def table(self) -> Tensor:
+        return self.vectors

@@ -1,0 +1,65 @@
+"""Encoders that project the scaled value itself."""
+
+import torch
+from torch import Tensor
+
+from encoders.base import NumericEncoder, Size, project, relu_network, small, uniform
+from encoders.scaling import Scalings
+from fieldwise.statistics import Statistics
+
+
+class FieldVector(NumericEncoder):
+    """The value times one vector a field."""
+
+    def __init__(self, stats: Statistics, dim: int, *, scaling: Scalings = "zscore") -> None:
+        super().__init__(stats, dim, scaling)
+        self.weight = small(stats.width, dim)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return self.scaling(x)[..., None] * self.weight
+
+
+class Linear(NumericEncoder):
+    def __init__(self, stats: Statistics, dim: int, *, scaling: Scalings = "zscore") -> None:
+        super().__init__(stats, dim, scaling)
+        self.weight = uniform(stats.width, dim, bound=dim**-0.5)
+        self.bias = uniform(stats.width, dim, bound=dim**-0.5)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.bias, self.scaling(x)[..., None], self.weight)
+
+
+class LinearRelu(Linear):
+    def encode(self, x: Tensor) -> Tensor:
+        return super().encode(x).relu()
+
+
+class Power(NumericEncoder):
+    """The value's rank among the train rows, its square and its root, projected. After Covington et al. (2016)."""
+
+    def __init__(self, stats: Statistics, dim: int) -> None:
+        super().__init__(stats, dim, "rank")
+        self.weight = uniform(stats.width, 3, dim, bound=3**-0.5)
+        self.bias = uniform(stats.width, dim, bound=3**-0.5)
+
+    def encode(self, x: Tensor) -> Tensor:
+        rank = self.scaling(x)
+        return project(torch.stack([rank, rank * rank, rank.sqrt()], dim=-1), self.weight) + self.bias
+
+
+class DlrmBottom(NumericEncoder):
+    """All fields through one network to a single vector, (batch, 1, dim), as in DLRM."""
+
+    def __init__(
+        self, stats: Statistics, dim: int, *, hidden: tuple[Size, ...] = (64, 64, 64), scaling: Scalings = "zscore"
+    ) -> None:
+        super().__init__(stats, dim, scaling)
+        self.outputs = 1
+        self.network = relu_network([stats.width, *hidden, dim])
+
+    def encode(self, x: Tensor) -> Tensor:
+        return self.network(self.scaling(x))[:, None]
+
+    def add_missing(self, encoded: Tensor, missing: Tensor) -> Tensor:
+        assert self.missing is not None
+        return encoded + (missing @ self.missing)[:, None]

@@ -1,0 +1,55 @@
+"""Quantiles that are learnt from the training batches, and stay the same on every rank."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from encoders.base import NumericEncoder
+from encoders.scaling import Scalings, as_float32
+from fieldwise.statistics import Statistics
+
+
+def gather_rows(rows: Tensor) -> Tensor:
+    """The rows of all ranks of the default process group, in rank order; just `rows` if there is none."""
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return rows
+    sizes = [rows.new_zeros(1, dtype=torch.int64) for _ in range(distributed.get_world_size())]
+    distributed.all_gather(sizes, rows.new_full((1,), len(rows), dtype=torch.int64))
+    counts = [int(size) for size in sizes]
+    padded = torch.cat([rows, rows.new_zeros(max(*counts, 1) - len(rows), *rows.shape[1:])])
+    parts = [torch.empty_like(padded) for _ in counts]
+    distributed.all_gather(parts, padded)
+    return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
+
+
+class RunningQuantiles(NumericEncoder):
+    """Starts from the train split's quantiles. With `running`, `update` then sees each batch of all ranks together."""
+
+    quantiles: Tensor  # (fields, levels), scaled
+    levels: Tensor
+
+    def __init__(self, stats: Statistics, dim: int, scaling: Scalings, levels: int, running: bool) -> None:
+        super().__init__(stats, dim, scaling)
+        grid = np.linspace(0, 1, levels)
+        centred = [f.summary.quantiles(grid) - f.center if f.varies else 0 * grid for f in stats.numeric.values()]
+        self.register_buffer("levels", torch.from_numpy(grid).float())
+        self.register_buffer("quantiles", self.scaling(as_float32(np.transpose(centred))).T.contiguous())
+        self.running = running
+        self.gather: Callable[[Tensor], Tensor] = gather_rows  # a trainer that is not torch.distributed replaces this
+
+    def observe(self, x: Tensor, missing: Tensor) -> None:
+        if self.running and len(rows := self.gather(self.scaling(x).masked_fill(missing, torch.nan))):
+            self.update(rows)
+
+    def update(self, rows: Tensor) -> None:
+        raise NotImplementedError
+
+    def quantiles_of(self, rows: Tensor) -> Tensor:
+        """(fields, levels), without the missing values. A field that has only those keeps its current quantiles."""
+        ordered = rows.T.sort(dim=1).values  # NaN sorts last
+        present = (~ordered.isnan()).sum(dim=1, keepdim=True)
+        ranks = self.levels * (present - 1).clamp(min=0)
+        found = torch.lerp(ordered.gather(1, ranks.long()), ordered.gather(1, ranks.ceil().long()), ranks.frac())
+        return torch.where(present > 0, found, self.quantiles)

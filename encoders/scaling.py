@@ -1,0 +1,146 @@
+"""From the centred inputs that shards hold to the scale that an encoder works on."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from encoders.lookup import Bins
+from fieldwise.numeric_field import NumericField
+from fieldwise.roles import per_field
+from fieldwise.statistics import Statistics
+from fieldwise.transform import INPUT_LIMIT, narrow
+
+ScalingName = Literal["zscore", "raw", "minmax", "log1p", "rank", "robust"]
+Scalings = ScalingName | dict[str, ScalingName]  # one for all fields, or by name or pattern
+
+# Keeps products of inputs, as in a cross network, within float32.
+SCALED_LIMIT = 1e4
+RANK_QUANTILES = 101
+
+
+class Scaling(nn.Module):
+    """A scaling is `finish(warp(x))`: an increasing curve, then a straight line.
+
+    Encoders that interpolate between edges need only the curve. They skip the line, and so keep the precision of
+    centred values: in float32, a z-score cannot tell 0 from 1 if one row holds 9999999999.
+    """
+
+    shift: Tensor
+    factor: Tensor
+    limit: Tensor
+
+    def __init__(self, stats: Statistics, scalings: Scalings) -> None:
+        super().__init__()
+        by_field = per_field({"*": scalings} if isinstance(scalings, str) else scalings, stats.numeric, "scaling")
+        fields = list(stats.numeric.values())
+        names = [by_field.get(field.name, "zscore") for field in fields]
+        self.lines = np.array([_line(field, name) for field, name in zip(fields, names, strict=True)])
+        self.register_buffer("shift", as_float32(self.lines[:, 0]))
+        self.register_buffer("factor", as_float32(self.lines[:, 1]))
+        self.register_buffer("limit", as_float32([_limit(*pair) for pair in zip(fields, names, strict=True)]))
+        self.curves = nn.ModuleList(
+            curve(fields, [name == own for name in names]) for own, curve in _CURVES.items() if own in names
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.finish(self.warp(x))
+
+    def warp(self, x: Tensor) -> Tensor:
+        for curve in self.curves:
+            x = curve(x)
+        return x
+
+    def finish(self, warped: Tensor) -> Tensor:
+        return torch.maximum(torch.minimum((warped + self.shift) * self.factor, self.limit), -self.limit)
+
+
+def as_float32(values: Sequence[float] | np.ndarray) -> Tensor:
+    return torch.from_numpy(np.clip(values, -INPUT_LIMIT, INPUT_LIMIT).astype(np.float32))
+
+
+def _line(field: NumericField, name: ScalingName) -> tuple[float, float]:
+    """The shift and factor that follow the curve."""
+    if name == "zscore":
+        return field.center - field.mean, 1 / field.scale
+    if name == "minmax" and field.varies:
+        low, high = field.summary.values[[0, -1]]
+        return field.center - low, 1 / max(high - low, 1e-30)
+    return (field.center if name == "raw" else 0.0), 1.0
+
+
+def _limit(field: NumericField, name: ScalingName) -> float:
+    return max(SCALED_LIMIT, 10 * np.abs(field.summary.values).max(initial=0)) if name == "raw" else SCALED_LIMIT
+
+
+class _Curve(nn.Module):
+    applies: Tensor
+
+    def __init__(self, applies: list[bool]) -> None:
+        super().__init__()
+        self.register_buffer("applies", torch.tensor(applies))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.where(self.applies, self.bend(x), x)
+
+    def bend(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class _SignedLog(_Curve):
+    center: Tensor
+
+    def __init__(self, fields: list[NumericField], applies: list[bool]) -> None:
+        super().__init__(applies)
+        self.register_buffer("center", torch.tensor([field.center for field in fields], dtype=torch.float64))
+
+    def bend(self, x: Tensor) -> Tensor:
+        # In float64, so that torch and ONNX Runtime round to the same float32 and fall in the same bin.
+        raw = x.double() + self.center
+        return (raw.sign() * (raw.abs() + 1).log()).to(x.dtype)
+
+
+class _Rank(_Curve):
+    """The share of train rows below x. A run of tied quantiles gets the mean of their levels."""
+
+    levels: Tensor
+
+    def __init__(self, fields: list[NumericField], applies: list[bool]) -> None:
+        super().__init__(applies)
+        grid = np.linspace(0, 1, RANK_QUANTILES)
+        edges, levels = [], np.full((len(fields), RANK_QUANTILES, 1), 0.5, np.float32)
+        for place, field in enumerate(fields):
+            quantiles = narrow(field.summary.quantiles(grid), field.center) if field.varies else np.zeros(len(grid))
+            values, run = np.unique(quantiles, return_inverse=True)
+            levels[place, : len(values), 0] = np.bincount(run, grid) / np.bincount(run)
+            edges.append(values if len(values) > 1 else np.array([-0.5, 0.5], np.float32))
+        self.bins = Bins(edges, RANK_QUANTILES - 1)
+        self.register_buffer("levels", torch.from_numpy(levels))
+
+    def bend(self, x: Tensor) -> Tensor:
+        return self.bins.interpolate(x, self.levels)[..., 0]
+
+
+class _Robust(_Curve):
+    """Distance from the median in interquartile ranges, softly clipped to 3. After RealMLP (Holzmüller et al.)."""
+
+    median: Tensor
+    spread: Tensor
+
+    def __init__(self, fields: list[NumericField], applies: list[bool]) -> None:
+        super().__init__(applies)
+        grid = np.linspace(0, 1, 5)
+        low, q1, median, q3, high = np.transpose(
+            [field.summary.quantiles(grid) - field.center if field.varies else grid - 0.5 for field in fields]
+        )
+        self.register_buffer("median", as_float32(median))
+        self.register_buffer("spread", as_float32(np.where(q3 > q1, q3 - q1, (high - low) / 2).clip(1e-30)))
+
+    def bend(self, x: Tensor) -> Tensor:
+        scaled = ((x - self.median) / self.spread).clamp(-SCALED_LIMIT, SCALED_LIMIT)
+        return scaled / (1 + scaled * scaled / 9).sqrt()
+
+
+_CURVES = {"log1p": _SignedLog, "rank": _Rank, "robust": _Robust}

@@ -1,0 +1,43 @@
+"""Synthetic rows at the values where two implementations of the preprocessing are most likely to part."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fieldwise.numeric_field import REPORTED_BINS, NumericField
+from fieldwise.statistics import Statistics
+from fieldwise.vocabulary import Vocabulary
+
+ORDINARY_ROWS = 512
+WILD_VALUES = (np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, 1e-40, 1e30, -1e30, 1e39, -1e39, 1e300, -1e300)
+AWKWARD_TOKENS = (None, "", " ", "None", "nan", "7", "7.0", "-7.00", "7.5", "True", "FALSE", "never seen \u00e9\u4e16")
+
+
+def make_probes(stats: Statistics) -> pa.Table:
+    """Edges and their neighbours, missing values and odd categories; the last rows are wild in every field."""
+    generator = np.random.default_rng(0)
+    numeric = {
+        name: np.concatenate([generator.permutation(np.resize(_numbers(field), ORDINARY_ROWS)), WILD_VALUES])
+        for name, field in stats.numeric.items()
+    }
+    rows = ORDINARY_ROWS + len(WILD_VALUES)
+    categorical = {
+        name: pa.array(generator.permutation(np.resize(_tokens(field), rows)), pa.string())
+        for name, field in stats.categorical.items()
+    }
+    return pa.table(numeric | categorical)
+
+
+def _numbers(field: NumericField) -> NDArray[np.float64]:
+    edges = field.edges(REPORTED_BINS)
+    narrowed = edges.clip(-1e38, 1e38).astype(np.float32)
+    neighbours = [np.nextafter(values, side) for values in (edges, narrowed) for side in (-np.inf, np.inf)]
+    beyond = [edges[:1] - field.scale, edges[-1:] + field.scale]
+    return np.concatenate(
+        [[np.nan, field.center, *field.rule.missing.markers()], *beyond, edges, narrowed, *neighbours]
+    )
+
+
+def _tokens(field: Vocabulary) -> NDArray[np.object_]:
+    known = [*field.tokens[:100], *field.tokens[-100:]]
+    return np.array([*AWKWARD_TOKENS, *known, *(f"{token}.0" for token in known[:10])], dtype=object)

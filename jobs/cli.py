@@ -1,0 +1,74 @@
+"""The commands and their arguments."""
+
+from typing import Annotated
+
+import typer
+
+from jobs.console import execute
+
+app = typer.Typer(
+    help="From a click log with hundreds of numeric fields to an audited ranking model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Config = Annotated[str, typer.Argument(metavar="CONFIG", help="The YAML config.")]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="a.b=value", help="Override a config key.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Shards = Annotated[str | None, typer.Option(metavar="PATH", help="Use these shards; needs no source and no Java.")]
+Bundle = Annotated[str | None, typer.Option(metavar="PATH", help="Use this bundle, not the published one.")]
+
+
+@app.command()
+def run(config: Config, shards: Shards = None, overrides: Overrides = None, json: Json = False) -> None:
+    """Run every stage, and publish the model if it passes the audit."""
+    execute("run", config, overrides, json, shards=shards)
+
+
+@app.command()
+def stats(config: Config, overrides: Overrides = None, json: Json = False) -> None:
+    """Fit statistics on the train rows."""
+    execute("stats", config, overrides, json)
+
+
+@app.command()
+def shards(config: Config, overrides: Overrides = None, json: Json = False) -> None:
+    """Write shuffled, packed rows for training."""
+    execute("shards", config, overrides, json)
+
+
+@app.command()
+def train(config: Config, shards: Shards = None, overrides: Overrides = None, json: Json = False) -> None:
+    """Train a model, and report its metrics."""
+    execute("train", config, overrides, json, shards=shards)
+
+
+@app.command()
+def export(config: Config, shards: Shards = None, overrides: Overrides = None, json: Json = False) -> None:
+    """Write the model as a self-contained bundle, without publishing it."""
+    execute("export", config, overrides, json, shards=shards)
+
+
+@app.command()
+def audit(config: Config, bundle: Bundle = None, overrides: Overrides = None, json: Json = False) -> None:
+    """Check a bundle against the shards and the model that it came from."""
+    execute("audit", config, overrides, json, bundle=bundle)
+
+
+@app.command()
+def score(
+    config: Config,
+    input: Annotated[str, typer.Option(metavar="PATH", help="A Delta table, or Parquet or CSV files.")],
+    output: Annotated[str, typer.Option(metavar="PATH", help="The Delta table of scores to write.")],
+    bundle: Bundle = None,
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Score a table on Spark."""
+    execute("score", config, overrides, json, input=input, output=output, bundle=bundle)
+
+
+def main() -> None:
+    app(prog_name="fieldwise")

@@ -1,0 +1,37 @@
+"""`fieldwise export`"""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from fieldwise.bundle import FORMAT_VERSION
+from fieldwise.stages import Stage, relative
+from jobs.train import ensure_model
+from jobs.workspace import Workspace
+
+if TYPE_CHECKING:
+    from training.runs import StoredModel
+
+log = logging.getLogger(__name__)
+
+
+def ensure_bundle(model: "StoredModel") -> str:
+    trained = relative(model.output, model.folder)
+    stage = Stage(model.output, "bundles", FORMAT_VERSION, trained)
+    if finished := stage.finished():
+        return finished[0]
+    from training.export import export_bundle
+
+    log.info("Exporting the bundle")
+    with stage.attempt() as folder:
+        lineage = {"trained": trained, "model": model.manifest["model"], "metrics": model.manifest["metrics"]}
+        export_bundle(model.load(), model.shards.statistics, folder, lineage)
+    return folder
+
+
+def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:
+    model = ensure_model(workspace, shards)
+    return {"bundle": ensure_bundle(model), "stats_id": model.manifest["stats_id"]} if model else None
+
+
+def describe(result: dict[str, Any]) -> str:
+    return f"Bundle: {result['bundle']}"

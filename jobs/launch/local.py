@@ -1,0 +1,85 @@
+"""Run the ranks on this machine, over the loopback address, and end them all when one fails."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.settings import ModelSettings, TrainSettings
+from fieldwise.shards import Shards
+from training.engines import choose_device, start_engine
+from training.engines.ddp import INIT_METHOD
+from training.readers import load_reader
+from training.runs import train_rank
+
+
+def check_launchable(train: TrainSettings) -> None:
+    """Refuse too few GPUs, or a missing library, before any stage runs."""
+    choose_device(train.device, 0, train.workers)
+    import_module(f"training.engines.{train.engine}")
+    load_reader(train.reader)
+
+
+def launch_ranks(output: str, shards: Shards, model: ModelSettings, train: TrainSettings) -> None:
+    if train.workers == 1 and train.engine == "ddp":
+        train_rank(output, shards, model, train, start_engine(train))
+        return
+    job = {"output": output, "shards": shards.table, "model": model.model_dump(), "train": train.model_dump()}
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "job.json").write_text(json.dumps(job))
+        codes = run_ranks([sys.executable, "-P", "-m", "jobs.launch.rank", scratch], train.engine, train.workers)
+        if any(codes):
+            raise _first_failure(Path(scratch), codes)
+
+
+def run_ranks(command: Sequence[str], engine: str, ranks: int) -> list[int | None]:
+    """Run `command` once for each rank. Returns the exit codes, with None for a rank ended by another's failure."""
+    shared = {
+        "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // ranks)),
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+    }
+    with _rendezvous(engine, ranks) as environments, ExitStack() as running:
+        processes = []
+        for own in environments:
+            # A rank watches this pipe, so that it ends even if this process is killed outright.
+            processes.append(running.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, env=shared | own)))
+            running.callback(processes[-1].kill)
+        while None in (codes := [process.poll() for process in processes]) and not any(codes):
+            time.sleep(0.05)
+        return codes
+
+
+@contextmanager
+def _rendezvous(engine: str, ranks: int) -> Iterator[list[dict[str, str]]]:
+    if engine == "horovod":
+        from training.engines.horovod import local_rendezvous
+
+        with local_rendezvous(ranks) as environments:
+            yield environments
+        return
+    # Through a file, because torch's TCP store listens on every interface.
+    with tempfile.TemporaryDirectory() as folder:
+        shared = {INIT_METHOD: f"file://{folder}/store", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(ranks))
+        yield [shared | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)) for rank in range(ranks)]
+
+
+def _first_failure(scratch: Path, codes: Sequence[int | None]) -> FieldwiseError:
+    """One rank's failure breaks the others' connections, so a signal or the earliest report is the cause."""
+    for rank, code in enumerate(codes):
+        if code and code < 0:
+            return FieldwiseError(
+                f"Rank {rank} was killed by signal {-code}. If that is 9, it may have run out of memory."
+            )
+    if reports := sorted(scratch.glob("failure-*")):
+        report = json.loads(reports[0].read_text())
+        return (InputError if report["exit_code"] == InputError.exit_code else FieldwiseError)(report["message"])
+    return FieldwiseError("A rank stopped early. If the lines above show a timeout, it passed `train.stall_seconds`.")

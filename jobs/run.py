@@ -1,0 +1,23 @@
+"""`fieldwise run`"""
+
+from typing import Any
+
+from fieldwise.bundle import Bundle
+from fieldwise.stages import publish
+from jobs import audit, export, train
+from jobs.workspace import Workspace
+
+
+def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:
+    if not (model := train.ensure_model(workspace, shards)):
+        return None
+    output, bundle = workspace.config.output, export.ensure_bundle(model)
+    verdict = audit.audit_bundle(output, Bundle.read(bundle), reuse=True)
+    if verdict["passed"]:
+        publish(output, bundle, verdict["report"])
+    return train.summarise(model) | verdict | {"bundle": bundle}
+
+
+def describe(result: dict[str, Any]) -> str:
+    state = "published" if result["passed"] else "not published"
+    return "\n".join([train.describe(result), audit.describe(result), f"{export.describe(result)} ({state})"])

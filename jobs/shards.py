@@ -1,0 +1,54 @@
+"""`fieldwise shards`"""
+
+import logging
+from typing import Any
+
+from fieldwise.packing import Packer
+from fieldwise.shards import FORMAT_VERSION, STATISTICS, Shards
+from fieldwise.split import Split
+from fieldwise.stages import Stage, read_manifest, write_manifest
+from fieldwise.statistics import Statistics
+from fieldwise.vocabulary import Vocabulary
+from jobs.stats import ensure_stats, stats_stage
+from jobs.workspace import Workspace
+
+MAX_SLICE_VALUES = 1000
+
+log = logging.getLogger(__name__)
+
+
+def ensure_shards(workspace: Workspace) -> Shards:
+    config, stats_folder = workspace.config, ensure_stats(workspace)
+    fitted = read_manifest(stats_folder)
+    settings = config.model_dump(include={"keep_negatives", "metrics"})
+    stage = Stage(config.output, "shards", FORMAT_VERSION, stats_stage(workspace).key, fitted["stats_id"], settings)
+    if finished := stage.finished():
+        return Shards.open(finished[0])
+    from pipelines.delta_tables import commit_shard_files
+    from pipelines.shards import write_shards
+    from pipelines.statistics import count_values
+
+    source, stats, names = workspace.table, Statistics.load(stats_folder), list(dict.fromkeys(config.metrics.slices))
+    split = Split.of(config, config.plan_fields(source.columns))
+    log.info("Writing shards: %s rows", f"{sum(fitted['rows'].values()):,}")
+    counts = count_values(source, names, MAX_SLICE_VALUES) if names else []
+    slices = [Vocabulary.from_counts(*pair, 1, MAX_SLICE_VALUES, None) for pair in zip(names, counts, strict=True)]
+    packer = Packer(stats.rules, config.label, config.weight, config.metrics.group, slices)
+    with stage.attempt() as table:
+        files = write_shards(source, table, packer, split, fitted["rows"], config.keep_negatives)
+        commit_shard_files(workspace.spark(), table)
+        stats.save(f"{table}/{STATISTICS}")  # a copy, so that the folder is all that a GPU host needs
+        workspace.snapshot.check_unchanged()
+        shards = Shards(table, stage.key, stats.id, packer.layout, config.keep_negatives, packer.slice_values(), files)
+        write_manifest(table, shards.manifest())
+    return shards
+
+
+def run(workspace: Workspace) -> dict[str, Any]:
+    shards = ensure_shards(workspace)
+    return {"table": shards.table, "stats_id": shards.stats_id, "rows": shards.rows}
+
+
+def describe(result: dict[str, Any]) -> str:
+    rows = ", ".join(f"{count:,} {split}" for split, count in result["rows"].items())
+    return f"Shards: {rows} rows\nTable:  {result['table']}"

@@ -1,0 +1,71 @@
+"""`fieldwise stats`"""
+
+import logging
+from typing import Any
+
+from fieldwise import statistics
+from fieldwise.split import Split
+from fieldwise.stages import Stage, write_manifest
+from fieldwise.statistics import Statistics
+from jobs.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def stats_stage(workspace: Workspace) -> Stage:
+    config = workspace.config
+    settings = config.model_dump(include={"label", "key", "weight", "numeric", "categorical", "split", "statistics"})
+    return Stage(config.output, "stats", statistics.FORMAT_VERSION, workspace.snapshot.fingerprint, settings)
+
+
+def ensure_stats(workspace: Workspace) -> str:
+    """The folder of the statistics, fitted now if need be."""
+    stage = stats_stage(workspace)
+    if finished := stage.finished():
+        return finished[0]
+    from pipelines.delta_tables import write_statistics_table
+    from pipelines.statistics import fit_statistics
+
+    config, snapshot = workspace.config, workspace.snapshot
+    fields = config.plan_fields(workspace.table.columns)
+    split = Split.of(config, fields)
+    origin = {
+        "source": snapshot.name,
+        "format": snapshot.format,
+        "version": snapshot.version,
+        "fingerprint": snapshot.fingerprint,
+        "where": config.source.where,
+        "label": config.label,
+        "split": split.describe(),
+    }
+    log.info("Fitting statistics: %d numeric and %d categorical fields", len(fields.numeric), len(fields.categorical))
+    with stage.attempt() as folder:
+        fit = fit_statistics(workspace.table, fields, config.label, split, origin)
+        fit.statistics.save(folder)
+        write_statistics_table(workspace.spark(), fit.statistics, f"{folder}/table")
+        snapshot.check_unchanged()
+        write_manifest(folder, {"stats_id": fit.statistics.id, "rows": fit.rows})
+    return folder
+
+
+def run(workspace: Workspace) -> dict[str, Any]:
+    folder = ensure_stats(workspace)
+    stats = Statistics.load(folder)
+    return {
+        "stats_id": stats.id,
+        "table": f"{folder}/table",
+        "folder": folder,
+        "rows": stats.rows,
+        "origin": stats.origin,
+        "numeric": {name: field.describe() for name, field in stats.numeric.items()},
+        "categorical": {
+            name: {"missing": field.missing, "ids": field.size} for name, field in stats.categorical.items()
+        },
+    }
+
+
+def describe(result: dict[str, Any]) -> str:
+    return (
+        f"Statistics {result['stats_id']}: {len(result['numeric'])} numeric and {len(result['categorical'])} "
+        f"categorical fields, from {result['rows']:,} train rows\nTable:  {result['table']}"
+    )

@@ -1,0 +1,58 @@
+"""What the jobs of one command share: the config, the pinned source, and Spark if any of them needs it."""
+
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from fieldwise.config import Config
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from pipelines.scan import Table
+    from pipelines.snapshot import Snapshot
+
+
+class Workspace:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._spark: SparkSession | None = None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._cleanup.__exit__(*error)
+
+    def spark(self) -> "SparkSession":
+        """The caller's active session, or one that starts now and lasts until `release_spark`."""
+        if self._spark is None:
+            from pyspark.sql import SparkSession
+
+            from pipelines.session import spark_errors, start_spark
+
+            self._spark = SparkSession.getActiveSession()
+            if self._spark is None:
+                self._spark = start_spark(self.config.spark)
+                self._cleanup.callback(self._spark.stop)
+            self._cleanup.enter_context(spark_errors())
+        return self._spark
+
+    def release_spark(self) -> None:
+        """Give a cluster's executors back before hours of training."""
+        self._cleanup.close()
+        self._spark = None
+
+    @cached_property
+    def snapshot(self) -> "Snapshot":
+        """Pinned once, so that every stage reads the same rows."""
+        from pipelines.snapshot import pin
+
+        return pin(self.config.source, self.spark)
+
+    @cached_property
+    def table(self) -> "Table":
+        from pipelines.source import open_table
+
+        return open_table(self.spark, self.snapshot)

@@ -1,0 +1,52 @@
+"""Put the same rows through a bundle and through what was trained, for the audit to judge."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from fieldwise import storage
+from fieldwise.parity import Outputs, compare
+from fieldwise.probes import make_probes
+from fieldwise.scorer import Scorer
+from fieldwise.shards import SPLITS, Shards, damaged_shard, from_binary, raw_sample_path, read_row_group
+from training.export.reference import probabilities, score_tolerance
+from training.model import ClickModel
+
+
+def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> pa.Table:
+    """A line for each field and for the score, on a sample of every split and on the probes, named in `rows`."""
+    stats, layout = shards.statistics, shards.layout
+    shards.check_files()
+    samples = [_read_sample(shards, split) for split in SPLITS if storage.exists(raw_sample_path(shards.table, split))]
+    probes = make_probes(stats)
+    cases = {"probes": (probes, stats.transform(probes), stats.ids(probes))}
+    if samples:
+        packed = np.concatenate([rows for _, rows in samples])
+        raw = pa.concat_tables(rows for rows, _ in samples)
+        cases["sample"] = (raw, packed.view(np.float32)[:, layout.inputs], packed[:, layout.ids])
+
+    lines = []
+    for name, (raw, inputs, ids) in cases.items():
+        trained = Outputs(inputs, ids, probabilities(model, inputs, ids))
+        wanted = ["probability", *["inputs"][: stats.width], *["ids"][: len(stats.categorical)]]
+        # A graph has no output for a kind of field that the model lacks, and there is nothing to compare then.
+        served = Outputs(**{"inputs": inputs, "ids": ids} | dict(zip(wanted, scorer.run(raw, wanted), strict=True)))
+        tolerance = score_tolerance(model, inputs, ids, trained.probability, served.probability)
+        compared = compare(stats, trained, served, tolerance)
+        lines.append(compared.append_column("rows", [[name] * len(compared)]))
+    return pa.concat_tables(lines)
+
+
+def _read_sample(shards: Shards, split: str) -> tuple[pa.Table, NDArray[np.int32]]:
+    """The raw values of a split's first rows, and those rows as the shards hold them."""
+    location = raw_sample_path(shards.table, split)
+    try:
+        raw = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location)), page_checksum_verification=True).read()
+    except (pa.ArrowException, OSError):
+        raise damaged_shard(location, "it is no readable Parquet file") from None
+    parts: list[NDArray[np.int32]] = []
+    for group in shards.row_groups(split):
+        if sum(map(len, parts)) < len(raw):
+            parts.append(from_binary(read_row_group(group), shards.layout.words))
+    return raw, np.concatenate(parts)[: len(raw)]

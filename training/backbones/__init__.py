@@ -1,0 +1,36 @@
+"""Backbones: modules from field vectors, (batch, fields, dim), to logits."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from fieldwise.registry import Factory, configure
+from training.backbones.attention import AutoInt
+from training.backbones.base import Backbone, FieldShape
+from training.backbones.cross import Dcn, DcnV2, XDeepFm
+from training.backbones.deep import DeepFm, Dnn, Nfm, WideDeep
+from training.backbones.gated import FinalMlp, MaskNet
+from training.backbones.pairwise import Dlrm, FiBiNet, Pnn
+
+__all__ = ["BACKBONES", "Backbone", "FieldShape", "configure_backbone"]
+
+BACKBONES: dict[str, Factory] = {
+    "dnn": Dnn,
+    "wide_deep": WideDeep,
+    "deepfm": DeepFm,
+    "nfm": Nfm,
+    "pnn": Pnn,
+    "dcn": Dcn,
+    "dcnv2": DcnV2,
+    "autoint": AutoInt,
+    "fibinet": FiBiNet,
+    "xdeepfm": XDeepFm,
+    "finalmlp": FinalMlp,
+    "masknet": MaskNet,
+    "dlrm": Dlrm,
+}
+
+
+def configure_backbone(name: str, options: Mapping[str, Any]) -> partial[Any]:
+    """Check a name and its options before any data is read. The result takes a `FieldShape`."""
+    return configure("backbone", BACKBONES, name, options, given=1)

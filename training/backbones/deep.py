@@ -1,0 +1,40 @@
+"""A plain network, alone or beside first- and second-order terms."""
+
+from torch import Tensor
+
+from encoders.base import Share
+from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Mlp
+
+
+def pair_products(vectors: Tensor) -> Tensor:
+    """The sum of the element-wise products of all pairs of fields, (batch, dim), in time linear in the fields."""
+    return (vectors.sum(dim=1).square() - vectors.square().sum(dim=1)) / 2
+
+
+class Dnn(Backbone):
+    def __init__(self, shape: FieldShape, *, hidden: Hidden = HIDDEN, dropout: Share = 0.0) -> None:
+        super().__init__()
+        self.mlp = Mlp(shape.flat, hidden, dropout)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.mlp(vectors)
+
+
+class WideDeep(Dnn):
+    first_order = True
+
+
+class DeepFm(WideDeep):
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.mlp(vectors) + pair_products(vectors).sum(dim=1)
+
+
+class Nfm(Backbone):
+    first_order = True
+
+    def __init__(self, shape: FieldShape, *, hidden: Hidden = HIDDEN, dropout: Share = 0.0) -> None:
+        super().__init__()
+        self.mlp = Mlp(shape.dim, hidden, dropout)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.mlp(pair_products(vectors))

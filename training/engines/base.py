@@ -1,0 +1,54 @@
+"""What the training loop needs from a set of ranks."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from fieldwise.errors import InputError
+
+
+class Engine(ABC):
+    rank: int
+    size: int
+    local_size: int
+    device: torch.device
+
+    @abstractmethod
+    def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
+        """Give every rank the weights of rank 0, and return the module and optimiser to train with."""
+
+    @abstractmethod
+    def averaged_gradients(self, optimizer: Optimizer) -> AbstractContextManager[None]:
+        """After `backward`: within this block, gradients are the mean over the ranks. Clip and step there."""
+
+    @abstractmethod
+    def sum(self, values: Tensor) -> Tensor:
+        """The element-wise sum over the ranks."""
+
+    @abstractmethod
+    def gather(self, rows: Tensor) -> Tensor:
+        """The rows of all ranks, in rank order."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def share(self, text: str) -> str:
+        """Rank 0's text, on every rank."""
+        own = torch.tensor(list(text.encode() if self.rank == 0 else b""), dtype=torch.int64)
+        return bytes(self.gather(own).tolist()).decode()
+
+
+def choose_device(wanted: str, local_rank: int, local_size: int) -> torch.device:
+    """Each rank takes the GPU of its local rank, if the machine has GPUs."""
+    gpus = 0 if wanted == "cpu" else torch.cuda.device_count()
+    if not gpus and wanted != "cuda":
+        return torch.device("cpu")
+    if local_size > gpus:
+        raise InputError(
+            f"`train.workers` puts {local_size} ranks on a machine with {gpus} GPUs. "
+            "Lower it, or set `train.device: cpu`."
+        )
+    return torch.device("cuda", local_rank)

@@ -1,0 +1,34 @@
+"""From a trained model to a bundle."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from fieldwise import storage
+from fieldwise.bundle import GRAPH, TEST_VECTORS, write_bundle
+from fieldwise.probes import make_probes
+from fieldwise.statistics import Statistics
+from training.export.graph import build_graph
+from training.export.reference import probabilities
+from training.model import ClickModel
+
+TEST_ROWS = 32
+
+
+def export_bundle(model: ClickModel, stats: Statistics, folder: str, lineage: Mapping[str, Any]) -> None:
+    files = {GRAPH: build_graph(model, stats), TEST_VECTORS: _test_vectors(model, stats), **stats.to_files()}
+    description = {"stats_id": stats.id, "numeric": list(stats.numeric), "categorical": list(stats.categorical)}
+    write_bundle(folder, files, description | dict(lineage))
+
+
+def _test_vectors(model: ClickModel, stats: Statistics) -> bytes:
+    """Synthetic rows, so that a bundle carries no one's record, with the trained model's own answers."""
+    rows = make_probes(stats).slice(0, TEST_ROWS)
+    columns = {
+        name: [None if isinstance(value, float) and not math.isfinite(value) else value for value in values]
+        for name, values in rows.to_pydict().items()
+    }
+    answers = probabilities(model, stats.transform(rows), stats.ids(rows))
+    return storage.to_json(
+        {"rows": columns, "probability": [p if math.isfinite(p) else None for p in answers.tolist()]}
+    )

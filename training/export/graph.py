@@ -1,0 +1,97 @@
+"""One ONNX graph from raw values to a probability."""
+
+import copy
+import logging
+import warnings
+
+import onnx
+import torch
+from onnx import TensorProto, helper
+from torch import Tensor, nn
+
+from encoders.piecewise import Interpolating
+from fieldwise.errors import InputError
+from fieldwise.statistics import Statistics
+from training.export.preprocessing import DOMAINS, Preprocessing
+from training.model import ClickModel
+
+OPSET = 20
+
+
+class _Serving(nn.Module):
+    def __init__(self, model: ClickModel) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(model).cpu().eval()
+        for module in self.model.modules():
+            if isinstance(module, Interpolating):
+                module.freeze()
+
+    def forward(self, inputs: Tensor, ids: Tensor) -> Tensor:
+        # ONNX Runtime's float32 sigmoid has an absolute error of 1e-7, which is coarse for rare clicks.
+        return self.model.logit(inputs, ids).double().sigmoid()
+
+
+def build_graph(model: ClickModel, stats: Statistics) -> bytes:
+    network, preprocessing = _export_network(model, stats), Preprocessing(stats)
+    graph = network.graph
+    nodes = [*preprocessing.nodes, *graph.node]
+    outputs = [
+        helper.make_tensor_value_info(name, kind, ["rows", width])
+        for name, kind, width in (
+            ("inputs", TensorProto.FLOAT, stats.width),
+            ("ids", TensorProto.INT64, len(stats.categorical)),
+        )
+        if width
+    ]
+    # With no field of one kind, the network's empty input of that kind is made from the other.
+    if len(outputs) == 1:
+        present = outputs[0].name
+        absent, kind = ("ids", TensorProto.INT64) if present == "inputs" else ("inputs", TensorProto.FLOAT)
+        no_columns = helper.make_node(
+            "Constant", [], ["no_columns"], value=helper.make_tensor("none", TensorProto.INT64, [0], [])
+        )
+        emptied = helper.make_node("Gather", [present, "no_columns"], ["emptied"], axis=1)
+        nodes[len(preprocessing.nodes) : len(preprocessing.nodes)] = [
+            no_columns,
+            emptied,
+            helper.make_node("Cast", ["emptied"], [absent], to=kind),
+        ]
+    for node in nodes:
+        del node.metadata_props[:]  # stack traces, with the paths of the machine that exported
+    probability = helper.make_tensor_value_info("probability", TensorProto.DOUBLE, ["rows"])
+    whole = helper.make_graph(
+        nodes,
+        "fieldwise",
+        preprocessing.inputs,
+        [probability, *outputs],
+        [*preprocessing.constants, *graph.initializer],
+    )
+    versions = {"": OPSET} | DOMAINS
+    opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+    return helper.make_model(whole, opset_imports=opsets, ir_version=10, producer_name="fieldwise").SerializeToString()
+
+
+def _export_network(model: ClickModel, stats: Statistics) -> onnx.ModelProto:
+    example = (torch.zeros(3, stats.width), torch.zeros(3, len(stats.categorical), dtype=torch.int64))
+    rows = {0: torch.export.Dim.DYNAMIC}
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        try:
+            program = torch.onnx.export(
+                _Serving(model).eval(),
+                example,
+                input_names=["inputs", "ids"],
+                output_names=["probability"],
+                dynamic_shapes=(rows, rows),
+                opset_version=OPSET,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise InputError(
+                f"The model cannot be exported to ONNX: {cause:.300}. An encoder or backbone of your own must use "
+                "operations that `torch.onnx.export` supports, and must not branch on its input."
+            ) from error
+    assert program is not None
+    return program.model_proto

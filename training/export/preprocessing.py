@@ -1,0 +1,87 @@
+"""`fieldwise.transform` and `fieldwise.vocabulary` as ONNX nodes. The audit holds the two forms together."""
+
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from fieldwise.columns import BOOLEANS, WHOLE_NUMBER
+from fieldwise.statistics import Statistics
+from fieldwise.transform import INPUT_LIMIT
+from fieldwise.vocabulary import FIRST_ID, HASH_SEED, MISSING_ID, UNSEEN_ID, Vocabulary
+
+DOMAINS = {"ai.onnx.ml": 2, "com.microsoft": 1}
+
+
+class Preprocessing:
+    """Nodes from `numeric` to `inputs`, and from `categorical` to `ids`."""
+
+    def __init__(self, stats: Statistics) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self.inputs = []
+        if stats.numeric:
+            self.inputs.append(helper.make_tensor_value_info("numeric", TensorProto.DOUBLE, ["rows", stats.width]))
+            self._add_numeric(stats)
+        if stats.categorical:
+            shape: list[str | int] = ["rows", len(stats.categorical)]
+            self.inputs.append(helper.make_tensor_value_info("categorical", TensorProto.STRING, shape))
+            tokens = self._tokens("categorical")
+            ids = [self._ids(tokens, place, field) for place, field in enumerate(stats.categorical.values())]
+            self._node("Concat", *ids, axis=1, output="ids")
+
+    def _add_numeric(self, stats: Statistics) -> None:
+        rules, raw = stats.rules.numeric, "numeric"
+        missing = self._node("Not", self._node("Less", self._node("Abs", raw), self._constant(np.inf)))
+        markers = [rule.missing.markers() for rule in rules]
+        for nth in range(max(map(len, markers))):
+            values = self._constant([own[nth] if nth < len(own) else np.nan for own in markers])
+            missing = self._node("Or", missing, self._node("Equal", raw, values))
+        fills = self._constant([np.nan if rule.missing.fill is None else rule.missing.fill for rule in rules])
+        centred = self._node("Sub", self._node("Where", missing, fills, raw), self._constant([r.center for r in rules]))
+        # Comparisons rather than Clip, whose treatment of NaN differs between runtimes.
+        for beyond, limit in (("Greater", INPUT_LIMIT), ("Less", -INPUT_LIMIT)):
+            bound = self._constant(limit)
+            centred = self._node("Where", self._node(beyond, centred, bound), bound, centred)
+        self._node("Cast", centred, to=TensorProto.FLOAT, output="inputs")
+
+    def _tokens(self, text: str) -> str:
+        # The added point makes sure that the split gives two parts for any text, the empty one included.
+        with_point = self._node("StringConcat", text, self._constant(".0"))
+        parts = self._node("StringSplit", with_point, delimiter=".", maxsplit=1, further_outputs=1)
+        whole = self._node("Gather", parts, self._constant(0), axis=2)
+        text = self._node("Where", self._node("RegexFullMatch", text, pattern=WHOLE_NUMBER), whole, text)
+        for token, spellings in BOOLEANS.items():
+            text = self._node(
+                "Where", self._node("RegexFullMatch", text, pattern=spellings), self._constant(token), text
+            )
+        return text
+
+    def _ids(self, tokens: str, place: int, field: Vocabulary) -> str:
+        column = self._node("Gather", tokens, self._constant([place]), axis=1)
+        ids = self._node(
+            "LabelEncoder",
+            column,
+            domain="ai.onnx.ml",
+            keys_strings=["", *field.tokens],
+            values_int64s=[MISSING_ID, *range(FIRST_ID, FIRST_ID + len(field.tokens))],
+            default_int64=UNSEEN_ID,
+        )
+        if not field.buckets:
+            return ids
+        hashes = self._node("MurmurHash3", column, domain="com.microsoft", seed=HASH_SEED, positive=1)
+        bucket = self._node("Mod", self._node("Cast", hashes, to=TensorProto.INT64), self._constant(field.buckets))
+        is_missing = self._node("Equal", ids, self._constant(MISSING_ID))
+        return self._node("Where", is_missing, ids, self._node("Add", bucket, self._constant(FIRST_ID)))
+
+    def _node(self, kind: str, *inputs: str, output: str = "", further_outputs: int = 0, **attributes: Any) -> str:
+        output = output or f"preprocessing/{len(self.nodes)}"
+        unused = [f"{output}/{number}" for number in range(further_outputs)]
+        self.nodes.append(helper.make_node(kind, inputs, [output, *unused], name=f"{output}/{kind}", **attributes))
+        return output
+
+    def _constant(self, values: Any) -> str:
+        """Python floats stay float64, and integers become int64."""
+        array = np.array(values, dtype=object if isinstance(values, str) else None)
+        self.constants.append(numpy_helper.from_array(array, f"preprocessing/constant/{len(self.constants)}"))
+        return self.constants[-1].name

@@ -1,0 +1,191 @@
+"""The training loop. It knows neither the engine nor the reader that it is given."""
+
+import faulthandler
+import json
+import logging
+import math
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor
+
+from fieldwise import storage
+from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.settings import ModelSettings, TrainSettings
+from fieldwise.shards import Packed, Shards
+from training.batches import Batch, Pass
+from training.capacity import check_capacity
+from training.engines import Engine
+from training.learner import Learner, prefixed, section
+from training.metrics import Metrics
+from training.model import ClickModel
+from training.readers import Reader
+from training.recipe import choose_batch_size
+from training.tensors import load_tensors, save_tensors
+
+CHECKPOINT_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: ClickModel  # with the averaged weights of the best epoch
+    history: list[dict[str, Any]]
+    metrics: dict[str, Any]
+
+
+@dataclass
+class Trainer:
+    shards: Shards
+    settings: TrainSettings
+    engine: Engine
+    reader: Reader
+
+    def __post_init__(self) -> None:
+        self.batch_size = self.settings.batch_size or choose_batch_size(self.shards.rows["train"])
+
+    def fit(self, model_settings: ModelSettings, checkpoint: str | None = None) -> Trained:
+        """Train until validation AUC stops rising. A run resumes from `checkpoint`, which it writes every epoch."""
+        learner = Learner(self._build(model_settings), self.settings, self.engine)
+        history, best = self._resume(learner, checkpoint)
+        while len(history) < self.settings.epochs and len(history) - _best_epoch(history) < self.settings.patience:
+            epoch, started = len(history) + 1, time.perf_counter()
+            loss = self._train_epoch(learner, epoch)
+            with learner.averaged() as model:
+                valid = self.evaluate(model, "valid", detailed=False)
+                history.append(
+                    {
+                        "epoch": epoch,
+                        "train_logloss": loss,
+                        "valid_auc": valid["auc"],
+                        "valid_logloss": valid["logloss"],
+                    }
+                )
+                if _best_epoch(history) == epoch:
+                    best = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+            if self.engine.rank == 0:
+                seconds = time.perf_counter() - started
+                log.info("Epoch %d: train log loss %.4f, valid AUC %.4f (%.1f s)", epoch, loss, valid["auc"], seconds)
+                if checkpoint:
+                    _save_checkpoint(checkpoint, learner, history, best)
+
+        learner.model.load_state_dict(best)
+        model = learner.model.eval()
+        return Trained(model, history, {split: self.evaluate(model, split) for split in ("valid", "test")})
+
+    def _build(self, settings: ModelSettings) -> ClickModel:
+        shards, engine = self.shards, self.engine
+        check_trainable(shards)
+        rank_rows = math.ceil(min(self.batch_size, shards.rows["train"]) / engine.size)
+        check_capacity(shards.statistics, settings, rank_rows, engine.device, engine.local_size)
+        torch.manual_seed(self.settings.seed)
+        positive_rate = shards.positive_weight("train") / shards.weight("train")
+        return ClickModel(shards.statistics, settings, positive_rate, shards.keep_negatives)
+
+    def _resume(self, learner: Learner, checkpoint: str | None) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
+        if not checkpoint or not self.engine.share("found" if storage.exists(checkpoint) else ""):
+            return [], {}
+        state = load_tensors(checkpoint)
+        history = storage.from_json(state["progress"].numpy().tobytes(), checkpoint, CHECKPOINT_VERSION)["history"]
+        learner.restore(state)
+        if self.engine.rank == 0:
+            log.info("Resuming after epoch %d", len(history))
+        return history, section("best", state)
+
+    def _train_epoch(self, learner: Learner, epoch: int) -> float:
+        # All randomness follows from the seed and the epoch, so a resumed run repeats an undisturbed one.
+        seed = [self.settings.seed, epoch]
+        torch.manual_seed(int(np.random.SeedSequence([*seed, self.engine.rank]).generate_state(1)[0]))
+        plan, weight = self._plan("train", self.batch_size, seed), self.shards.weight("train")
+        mean_weight = weight / self.shards.rows["train"]
+        loss = torch.zeros((), dtype=torch.float64, device=self.engine.device)
+        for step, packed in enumerate(self._read(plan, "train", f"Epoch {epoch}")):
+            batch = Batch.unpack(packed, self.shards.layout, self.engine.device)
+            loss += learner.step(batch, float(plan.global_step_rows[step]) * mean_weight)
+        if not math.isfinite(mean_loss := float(self.engine.sum(loss.cpu()[None])) / weight):
+            raise _diverged()
+        return mean_loss
+
+    @torch.no_grad()
+    def evaluate(self, model: ClickModel, split: str, detailed: bool = True) -> dict[str, Any]:
+        """Metrics over all ranks. `detailed` adds GAUC and slices, where the shards have them."""
+        layout = self.shards.layout
+        grouped = detailed and layout.grouped
+        metrics = Metrics(self.shards.slices if detailed else {}, grouped)
+        for packed in self._read(self._plan(split, self.batch_size, None), split, f"Scoring {split}"):
+            batch = Batch.unpack(packed, layout, self.engine.device)
+            logits, floats = model.logit(batch.inputs, batch.ids).cpu().numpy(), packed.view(np.float32)
+            if not np.isfinite(logits).all():
+                raise _diverged()
+            groups = layout.groups(packed) if grouped else None
+            metrics.add(logits, floats[:, layout.LABEL], floats[:, layout.WEIGHT], packed[:, layout.slice_ids], groups)
+        return metrics.result(self.engine)
+
+    def _plan(self, split: str, batch_size: int, seed: list[int] | None) -> Pass:
+        return Pass.plan(self.shards, split, batch_size, self.engine.rank, self.engine.size, seed)
+
+    def _read(self, plan: Pass, split: str, activity: str) -> Iterator[Packed]:
+        """The batches, under a progress bar and a watchdog, and then a check of their count against the manifest."""
+        console, rows = Console(stderr=True), 0
+        hidden = self.engine.rank > 0 or not console.is_terminal
+        batches = track(
+            plan.batches(self.reader), activity, len(plan.step_rows), console=console, transient=True, disable=hidden
+        )
+        armed = -math.inf
+        try:
+            for packed in batches:
+                # A rank stuck in a collective can be ended only from outside the interpreter.
+                if (now := time.monotonic()) > armed + self.settings.stall_seconds / 100:
+                    faulthandler.dump_traceback_later(self.settings.stall_seconds, exit=True, file=sys.__stderr__ or 2)
+                    armed = now
+                rows += len(packed)
+                yield packed
+            total = int(self.engine.sum(torch.tensor([rows])))
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+        if total != self.shards.rows[split]:
+            raise FieldwiseError(
+                f"The ranks read {total:,} {split} rows, but the manifest lists {self.shards.rows[split]:,}."
+            )
+
+
+def check_trainable(shards: Shards) -> None:
+    shards.check_files()
+    for split in ("train", "valid"):
+        if not 0 < shards.positive_weight(split) < shards.weight(split):
+            found = (
+                f"all {shards.rows[split]:,} {split} rows have the same label"
+                if shards.rows[split]
+                else f"{split} is empty"
+            )
+            raise InputError(
+                f"Training needs both labels in train and in valid, but {found}. Check `split` and `label`."
+            )
+
+
+def _best_epoch(history: list[dict[str, Any]]) -> int:
+    """By validation AUC, and among equals by log loss, which still improves once the ranking is perfect."""
+    best = max(history, key=lambda line: (line["valid_auc"], -line["valid_logloss"]), default={"epoch": 0})
+    return int(best["epoch"])
+
+
+def _save_checkpoint(location: str, learner: Learner, history: list[dict[str, Any]], best: dict[str, Tensor]) -> None:
+    progress = bytearray(json.dumps({"format_version": CHECKPOINT_VERSION, "history": history}).encode())
+    save_tensors(
+        location, learner.state() | prefixed("best", best) | {"progress": torch.frombuffer(progress, dtype=torch.uint8)}
+    )
+
+
+def _diverged() -> InputError:
+    return InputError(
+        "Training diverged: the model's output is not finite. "
+        "Lower `train.learning_rate`, or use a `scaling` other than raw."
+    )

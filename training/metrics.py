@@ -1,0 +1,104 @@
+"""Ranking metrics over all ranks' rows, in memory that does not grow with the rows.
+
+AUC is exact for logits rounded to a fine grid, so each rank keeps only a histogram, and histograms add up.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from training.engines import Engine
+from training.group_auc import GroupAuc
+
+LOGIT_RANGE = 24.0
+FINE_BINS = 1 << 20
+BINS_PER_COLUMN = 1 << 23  # shared by a slice column's values
+
+Floats = NDArray[np.float64]
+
+
+def logit_bins(logits: Floats, bins: int) -> NDArray[np.int64]:
+    return ((logits / (2 * LOGIT_RANGE) + 0.5) * bins).clip(0, bins - 1).astype(np.int64)
+
+
+class _Cells:
+    """The sums behind every metric, for each value of one slice column."""
+
+    def __init__(self, cells: int, grouped: bool) -> None:
+        self.bins = min(FINE_BINS, BINS_PER_COLUMN // cells)
+        self.histogram = np.zeros((cells, self.bins, 2))  # the weight of the negatives and of the positives
+        self.sums = np.zeros((3, cells))  # rows, loss and predicted positives
+        self.groups = GroupAuc(cells) if grouped else None
+
+    def add(
+        self, cell: NDArray[Any], logits: Floats, labels: Floats, weights: Floats, groups: NDArray[Any] | None
+    ) -> None:
+        places = (cell.astype(np.int64) * self.bins + logit_bins(logits, self.bins)) * 2 + labels.astype(np.int64)
+        np.add.at(self.histogram.reshape(-1), places, weights)
+        losses, predicted = np.logaddexp(0, logits) - labels * logits, np.exp(-np.logaddexp(0, -logits))
+        for total, values in zip(self.sums, (None, weights * losses, weights * predicted), strict=True):
+            total += np.bincount(cell, values, minlength=len(total))
+        if self.groups is not None and groups is not None:
+            self.groups.add(groups, cell, logit_bins(logits, FINE_BINS), labels, weights)
+
+    def results(self, engine: Engine) -> list[dict[str, Any]]:
+        histogram, sums = (engine.sum(torch.from_numpy(part)).numpy() for part in (self.histogram, self.sums))
+        results = [_metrics(*cell) for cell in zip(histogram, *sums.tolist(), strict=True)]
+        if self.groups is not None:
+            results = [
+                result | {"gauc": gauc} for result, gauc in zip(results, self.groups.results(engine), strict=True)
+            ]
+        return results
+
+
+def _metrics(histogram: Floats, rows: float, loss: float, predicted: float) -> dict[str, Any]:
+    """None stands for a metric that is undefined, as AUC is without both labels."""
+    by_bin_negative, by_bin_positive = histogram.T
+    negative, positive = float(by_bin_negative.sum()), float(by_bin_positive.sum())
+    total, both = negative + positive, negative > 0 and positive > 0
+    ordered_pairs = float((by_bin_positive * (by_bin_negative.cumsum() - by_bin_negative / 2)).sum())
+    entropy = -sum(weight * math.log(weight / total) for weight in (negative, positive) if weight)
+    return {
+        "rows": int(rows),
+        "auc": ordered_pairs / (negative * positive) if both else None,
+        "logloss": loss / total if total else None,
+        "normalized_entropy": loss / entropy if both else None,
+        "predicted_over_observed": predicted / positive if positive else None,
+    }
+
+
+class Metrics:
+    def __init__(self, slices: Mapping[str, Sequence[str]], grouped: bool) -> None:
+        """`slices` holds each slice column's values by id. With `grouped`, a group's rows must come together."""
+        self.slices = slices
+        self._overall = _Cells(1, grouped)
+        self._by_column = [_Cells(len(values), grouped) for values in slices.values()]
+
+    def add(
+        self,
+        logits: NDArray[np.floating],
+        labels: NDArray[np.floating],
+        weights: NDArray[np.floating],
+        slice_ids: NDArray[np.int32],
+        groups: NDArray[np.uint64] | None,
+    ) -> None:
+        rows = (logits.astype(np.float64), labels.astype(np.float64), weights.astype(np.float64), groups)
+        self._overall.add(np.zeros(len(logits), np.int64), *rows)
+        for column, cells in enumerate(self._by_column):
+            cells.add(slice_ids[:, column], *rows)
+
+    def result(self, engine: Engine) -> dict[str, Any]:
+        """Every rank must call this, and every rank gets the same."""
+        result = self._overall.results(engine)[0]
+        if self.slices:
+            result["slices"] = {
+                column: {
+                    value: found for value, found in zip(values, cells.results(engine), strict=True) if found["rows"]
+                }
+                for (column, values), cells in zip(self.slices.items(), self._by_column, strict=True)
+            }
+        return result

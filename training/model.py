@@ -1,0 +1,126 @@
+"""The click model: numeric encoder and category embeddings beneath a backbone."""
+
+import inspect
+import math
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from encoders import ENCODERS, configure_encoder
+from encoders.base import small
+from encoders.mixed import Mixed, encode
+from fieldwise import storage
+from fieldwise.roles import per_field
+from fieldwise.settings import EncoderSettings, ModelSettings
+from fieldwise.statistics import Statistics
+from training.backbones import BACKBONES, FieldShape, configure_backbone
+
+
+class ClickModel(nn.Module):
+    offsets: Tensor
+    prior: Tensor
+    correction: Tensor
+
+    def __init__(
+        self, stats: Statistics, settings: ModelSettings, positive_rate: float = 0.5, keep_negatives: float = 1.0
+    ) -> None:
+        """`positive_rate` is that of the train rows as sampled; the model starts by predicting it."""
+        super().__init__()
+        self.encoder = build_numeric(stats, settings)
+        self.shape = field_shape(stats, settings, self.encoder)
+        self.backbone = configure_backbone(settings.backbone.name, settings.backbone.options)(self.shape)
+
+        starts = np.cumsum([0, *(field.size for field in stats.categorical.values())])
+        self.register_buffer("offsets", torch.from_numpy(starts[:-1]))
+        self.register_buffer("prior", torch.tensor(math.log(positive_rate / (1 - positive_rate))))
+        self.register_buffer("correction", torch.tensor(math.log(keep_negatives)))
+        self.embeddings = small(int(starts[-1]), settings.dim) if stats.categorical else None
+        first_order = getattr(self.backbone, "first_order", False)
+        self.category_terms = small(int(starts[-1]), 1) if first_order and stats.categorical else None
+        self.numeric_terms = None
+        if first_order and self.shape.numeric:
+            self.numeric_terms = nn.Parameter(nn.init.xavier_normal_(torch.empty(self.shape.numeric, settings.dim)))
+
+    def forward(self, inputs: Tensor, ids: Tensor) -> Tensor:
+        """Logits for the rows as sampled, (batch, ensemble members)."""
+        rows = ids.long() + self.offsets
+        categorical = None if self.embeddings is None else nn.functional.embedding(rows, self.embeddings)
+        numeric = None if self.encoder is None else encode(self.encoder, inputs, categorical)
+        parts = [part for part in (numeric, categorical) if part is not None]
+        logits = self.backbone(torch.cat(parts, dim=1) if len(parts) > 1 else parts[0])
+        logits = (logits if logits.ndim == 2 else logits[:, None]) + self.prior
+        if self.category_terms is not None:
+            logits = logits + nn.functional.embedding(rows, self.category_terms).sum(dim=1)
+        if self.numeric_terms is not None and numeric is not None:
+            logits = logits + numeric.flatten(1) @ self.numeric_terms.reshape(-1, 1)
+        return logits
+
+    def logit(self, inputs: Tensor, ids: Tensor) -> Tensor:
+        """What is evaluated and served, (batch,): the members' mean, corrected for sampled-out negatives."""
+        return self(inputs, ids).mean(dim=1) + self.correction
+
+
+def field_shape(stats: Statistics, settings: ModelSettings, encoder: nn.Module | None) -> FieldShape:
+    return FieldShape(getattr(encoder, "outputs", stats.width), len(stats.categorical), settings.dim)
+
+
+def build_numeric(stats: Statistics, settings: ModelSettings) -> nn.Module | None:
+    choices = [settings.encoder, *settings.field_encoders.values()]
+    numbers = {pattern: number + 1 for number, pattern in enumerate(settings.field_encoders)}
+    choice_of = per_field(numbers, stats.numeric, "model.field_encoders")
+    places = defaultdict(list)
+    for place, name in enumerate(stats.numeric):
+        places[choice_of.get(name, 0)].append(place)
+
+    parts, names = [], list(stats.numeric)
+    for number, own in places.items():
+        factory, selected = _configure(choices[number], settings), stats.select([names[place] for place in own])
+        # Settings by pattern are written for all fields, but an encoder is told only of its own.
+        narrowed = {
+            option: {name: v for name, v in per_field(value, names, option).items() if name in selected.numeric}
+            for option, value in factory.keywords.items()
+            if option in ("scaling", "edges", "warm_start") and isinstance(value, dict)
+        }
+        parts.append((factory(selected, settings.dim, **narrowed), own))
+    return Mixed(parts) if len(parts) > 1 else parts[0][0] if parts else None
+
+
+def _configure(encoder: EncoderSettings, settings: ModelSettings) -> partial[Any]:
+    shared = {} if settings.scaling is None else {"scaling": settings.scaling}
+    return configure_encoder(encoder.name, shared | encoder.options)
+
+
+def resolve_settings(settings: ModelSettings) -> dict[str, Any]:
+    """Check every name and option, and spell out the defaults, so that a stored model outlives a change to them."""
+
+    def spelt_out(encoder: EncoderSettings) -> dict[str, Any]:
+        return {"name": encoder.name, **_storable(_configure(encoder, settings))}
+
+    backbone = settings.backbone
+    return {
+        "encoder": spelt_out(settings.encoder),
+        "field_encoders": {pattern: spelt_out(encoder) for pattern, encoder in settings.field_encoders.items()},
+        "backbone": {"name": backbone.name, **_storable(configure_backbone(backbone.name, backbone.options))},
+        "dim": settings.dim,
+    }
+
+
+def _storable(factory: partial[Any]) -> dict[str, Any]:
+    """The options that JSON can hold. Any other is a default in a user's own class, such as an activation."""
+    plain = (str, int, float, list, tuple, dict, type(None))
+    return {name: value for name, value in factory.keywords.items() if isinstance(value, plain)}
+
+
+def own_code_digest(settings: ModelSettings) -> str:
+    """A hash of the files that define a user's own components, so that an edit to one trains a new model."""
+    factories = [
+        _configure(encoder, settings).func for encoder in (settings.encoder, *settings.field_encoders.values())
+    ]
+    factories.append(configure_backbone(settings.backbone.name, settings.backbone.options).func)
+    own = [factory for factory in factories if factory not in (*ENCODERS.values(), *BACKBONES.values())]
+    return storage.digest(*(Path(inspect.getfile(factory)).read_bytes() for factory in own))

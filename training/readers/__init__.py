@@ -1,0 +1,18 @@
+"""How shard files are read. The training loop sees only `Reader`."""
+
+from collections.abc import Callable, Generator, Sequence
+
+from fieldwise.shards import Packed, RowGroup
+
+# Row groups and the words in a row, to each group's rows in the order given. It reads only a few groups ahead.
+Reader = Callable[[Sequence[RowGroup], int], Generator[Packed, None, None]]
+
+
+def load_reader(name: str) -> Reader:
+    if name == "petastorm":
+        from training.readers.petastorm import read_with_petastorm
+
+        return read_with_petastorm
+    from training.readers.arrow import read_with_arrow
+
+    return read_with_arrow

@@ -1,0 +1,26 @@
+"""Named tensors in a NumPy .npz file, which holds no pickle and checks its own integrity."""
+
+import io
+from collections.abc import Mapping
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fieldwise import storage
+from fieldwise.errors import InputError
+
+
+def save_tensors(location: str, tensors: Mapping[str, Tensor]) -> None:
+    with storage.writing(location) as file:
+        np.savez(file, allow_pickle=False, **{name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()})
+
+
+def load_tensors(location: str) -> dict[str, Tensor]:
+    content = io.BytesIO(storage.read_bytes(location))
+    try:
+        with np.load(content, allow_pickle=False) as arrays:
+            return {name: torch.from_numpy(arrays[name]) for name in arrays.files}
+    except (BadZipFile, ValueError, EOFError):
+        raise InputError(f"The checkpoint {location} is damaged. Restore it, or delete it to train anew.") from None
