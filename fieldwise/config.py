@@ -109,7 +109,7 @@ def _apply_override(document: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise InputError(f"--set {override!r} must have the form a.b=value.")
-    *parents, last = key.split(".")
+    *parents, last = key.split(".", 2 if key.startswith("spark.conf.") else -1)  # Spark's own keys hold dots
     for parent in parents:
         section = document.get(parent) or {}
         if isinstance(section, str) and parent in ("encoder", "backbone"):

@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     FiniteFloat,
+    StrictBool,
     ValidationError,
     field_validator,
     model_validator,
@@ -204,7 +205,7 @@ class TrainSettings(Section):
 
 class SparkSettings(Section):
     master: str | None = None
-    conf: dict[str, bool | str] = {}
+    conf: dict[str, StrictBool | str] = {}
 
 
 class CompareSettings(Section):

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+from benchmarks.local_shards import write_local_shards
+from benchmarks.synthetic import click_log
+from fieldwise.settings import SparkSettings
+from tests.helpers import by_split
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    from pipelines.session import start_spark
+
+    warehouse = {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
+    session = start_spark(SparkSettings(master="local[2]", conf=warehouse))
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def small_shards(tmp_path_factory):
+    """Synthetic shards in several row groups, written without Spark."""
+    splits = by_split(click_log(3000, numeric=6, categorical=2))
+    return write_local_shards(str(tmp_path_factory.mktemp("shards")), splits, "clicked", ["n*"], ["c?"], group_rows=250)
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("FIELDWISE_DATA"):
+        pytest.skip("FIELDWISE_DATA does not name the folder of real tables")

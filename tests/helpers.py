@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+
+from fieldwise.config import load_config
+from fieldwise.shards import SPLITS, Shards, from_binary, read_row_group
+from jobs.workspace import Workspace
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+QUICK = {"model": {"backbone": {"name": "dnn", "hidden": [16]}, "dim": 4}, "train": {"epochs": 2, "batch_size": 128}}
+
+
+def write_config(folder, **keys):
+    """JSON is YAML. `source` may be a table, which is then saved as Parquet, or a path."""
+    folder.mkdir(exist_ok=True, parents=True)
+    source = keys.pop("source", "data.parquet")
+    if hasattr(source, "schema"):
+        pq.write_table(source, folder / "data.parquet")
+        source = "data.parquet"
+    source = source if isinstance(source, dict) else {"path": str(source)}
+    defaults = {"source": source, "label": "y", "numeric": ["x"], "split": {"column": "split"}, "output": "out"}
+    (folder / "config.yaml").write_text(json.dumps(defaults | keys))
+    return folder / "config.yaml"
+
+
+def run_job(name, config, *overrides, **arguments):
+    """A job in this process, on the tests' Spark session."""
+    with Workspace(load_config(config, overrides)) as workspace:
+        return import_module(f"jobs.{name}").run(workspace, **arguments)
+
+
+def command(*arguments, **options):
+    return subprocess.run([BIN / "fieldwise", *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def by_split(rows):
+    return {split: rows.filter(pc.field("split") == split) for split in SPLITS}
+
+
+def read_delta(table):
+    """Through the `deltalake` package, which shares no code with Spark."""
+    return DeltaTable(str(table)).to_pyarrow_table(engine="datafusion")
+
+
+def packed_rows(table, split):
+    shards = Shards.open(table)
+    parts = [from_binary(read_row_group(group), shards.layout.words) for group in shards.row_groups(split)]
+    return np.concatenate([np.empty((0, shards.layout.words), np.int32), *parts])
+
+
+def raw_values(table, split):
+    """The first numeric field of a split, in raw units."""
+    shards = Shards.open(table)
+    center = next(iter(shards.statistics.numeric.values())).center
+    return packed_rows(table, split).view(np.float32)[:, shards.layout.inputs.start].astype(np.float64) + center
+
+
+def snapshot_of(folder):
+    return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}

@@ -1,0 +1,65 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from fieldwise.config import load_config
+from tests.helpers import ROOT
+
+LAYERS = ["fieldwise", "pipelines", "encoders", "training", "expectations", "jobs"]
+NEVER = {
+    "fieldwise": {"pyspark", "delta", "torch", "pandas"},
+    "pipelines": {"torch"},
+    "encoders": {"pyspark", "delta", "pipelines"},
+    "training": {"pyspark", "delta", "pipelines"},
+}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module.split(".")[0]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_folder_imports_only_from_those_above_it(layer):
+    barred = {*LAYERS[LAYERS.index(layer) + 1 :], "tests", "benchmarks", "pickle", *NEVER.get(layer, ())}
+    found = {path.name: barred & set(imports_of(path)) for path in (ROOT / layer).rglob("*.py")}
+
+    assert found
+    assert {name: wrong for name, wrong in found.items() if wrong} == {}
+
+
+@pytest.mark.parametrize("library", ["horovod", "petastorm"])
+def test_an_unmaintained_library_is_confined_to_one_module(library):
+    users = [path.name for layer in LAYERS for path in (ROOT / layer).rglob("*.py") if library in imports_of(path)]
+
+    assert users == [f"{library}.py"]
+
+
+def test_the_command_line_loads_no_heavy_library_until_a_job_runs():
+    script = "import sys, jobs.cli; print(sorted({'numpy', 'pyarrow', 'torch', 'pyspark'} & set(sys.modules)))"
+
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.yaml")), ids=lambda path: path.name)
+def test_example_configs_are_valid(path):
+    from training.model import resolve_settings
+
+    assert resolve_settings(load_config(path).model)["dim"] > 0
+
+
+@pytest.mark.parametrize(
+    ("target", "setting", "named"),
+    [("demo", "JAVA_HOME=/nowhere", "Java 17"), ("demo", "PYTHON=nothing", "Python"), ("test", "CXX=nothing", "C++")],
+)
+def test_make_names_what_is_missing(target, setting, named):
+    made = subprocess.run(["make", target, setting], cwd=ROOT, capture_output=True, text=True)
+
+    assert made.returncode != 0
+    assert "Missing:" in made.stdout
+    assert named in made.stdout
