@@ -1,10 +1,13 @@
 """Encoders that project the scaled value itself."""
 
+from typing import Annotated
+
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from encoders.base import NumericEncoder, Size, project, relu_network, small, uniform
-from encoders.scaling import Scalings
+from encoders.scaling import RANK_QUANTILES, Rank, Scalings
 from fieldwise.statistics import Statistics
 
 
@@ -37,13 +40,16 @@ class LinearRelu(Linear):
 class Power(NumericEncoder):
     """The value's rank among the train rows, its square and its root, projected. After Covington et al. (2016)."""
 
-    def __init__(self, stats: Statistics, dim: int) -> None:
-        super().__init__(stats, dim, "rank")
+    def __init__(
+        self, stats: Statistics, dim: int, *, quantiles: Annotated[Size, Field(ge=2)] = RANK_QUANTILES, scaling: Scalings = "zscore"
+    ) -> None:
+        super().__init__(stats, dim, scaling)  # no scaling changes a rank
+        self.rank = Rank(list(stats.numeric.values()), [True] * stats.width, quantiles)
         self.weight = uniform(stats.width, 3, dim, bound=3**-0.5)
         self.bias = uniform(stats.width, dim, bound=3**-0.5)
 
     def encode(self, x: Tensor) -> Tensor:
-        rank = self.scaling(x)
+        rank = self.rank.bend(x)
         return project(torch.stack([rank, rank * rank, rank.sqrt()], dim=-1), self.weight) + self.bias
 
 

@@ -102,21 +102,21 @@ class _SignedLog(_Curve):
         return (raw.sign() * (raw.abs() + 1).log()).to(x.dtype)
 
 
-class _Rank(_Curve):
+class Rank(_Curve):
     """The share of train rows below x. A run of tied quantiles gets the mean of their levels."""
 
     levels: Tensor
 
-    def __init__(self, fields: list[NumericField], applies: list[bool]) -> None:
+    def __init__(self, fields: list[NumericField], applies: list[bool], quantiles: int = RANK_QUANTILES) -> None:
         super().__init__(applies)
-        grid = np.linspace(0, 1, RANK_QUANTILES)
-        edges, levels = [], np.full((len(fields), RANK_QUANTILES, 1), 0.5, np.float32)
+        grid = np.linspace(0, 1, quantiles)
+        edges, levels = [], np.full((len(fields), quantiles, 1), 0.5, np.float32)
         for place, field in enumerate(fields):
-            quantiles = narrow(field.summary.quantiles(grid), field.center) if field.varies else np.zeros(len(grid))
-            values, run = np.unique(quantiles, return_inverse=True)
+            at_levels = narrow(field.summary.quantiles(grid), field.center) if field.varies else np.zeros(len(grid))
+            values, run = np.unique(at_levels, return_inverse=True)
             levels[place, : len(values), 0] = np.bincount(run, grid) / np.bincount(run)
             edges.append(values if len(values) > 1 else np.array([-0.5, 0.5], np.float32))
-        self.bins = Bins(edges, RANK_QUANTILES - 1)
+        self.bins = Bins(edges, quantiles - 1)
         self.register_buffer("levels", torch.from_numpy(levels))
 
     def bend(self, x: Tensor) -> Tensor:
@@ -143,4 +143,4 @@ class _Robust(_Curve):
         return scaled / (1 + scaled * scaled / 9).sqrt()
 
 
-_CURVES = {"log1p": _SignedLog, "rank": _Rank, "robust": _Robust}
+_CURVES = {"log1p": _SignedLog, "rank": Rank, "robust": _Robust}

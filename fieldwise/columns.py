@@ -145,7 +145,7 @@ def _spell(values: Column, name: str) -> Column:
         finite = np.isfinite(numbers)
         if (rounded := finite & (np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1))).any():
             raise InputError(
-                f"Column {name!r} holds the id {numbers[rounded][0]:.0f} as a float, which cannot tell it from "
+                f"Column {name!r} holds the id {numbers[rounded][0]:.17g} as a float, which cannot tell it from "
                 "its neighbours. Keep ids as integers or text (in pandas, dtype 'Int64' or 'string')."
             )
         whole = np.where(finite, numbers, 0).astype(np.int64)

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
@@ -47,7 +48,9 @@ def by_split(rows):
 
 def read_delta(table):
     """Through the `deltalake` package, which shares no code with Spark."""
-    return DeltaTable(str(table)).to_pyarrow_table(engine="datafusion")
+    rows = DeltaTable(str(table)).to_pyarrow_table(engine="datafusion")
+    plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+    return rows.cast(pa.schema([(field.name, plain.get(field.type, field.type)) for field in rows.schema]))
 
 
 def packed_rows(table, split):

@@ -1,6 +1,7 @@
 """PyTorch's DistributedDataParallel. A single rank needs no process group, and opens no socket."""
 
 import os
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 
@@ -34,7 +35,9 @@ class DdpEngine(Engine):
         if self.size == 1:
             return model, optimizer
         # Encoders keep their running state alike by themselves, so buffers need no broadcast at each step.
-        return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False), optimizer
+        # Newer torch deprecates that argument for one that torch 2.11 lacks.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False), optimizer
 
     def averaged_gradients(self, optimizer: Optimizer) -> AbstractContextManager[None]:
         return nullcontext()

@@ -69,7 +69,7 @@ class _Dataset:
 def _import_adapted() -> ModuleType:
     removed = {
         "pyarrow.filesystem": SimpleNamespace(LocalFileSystem=None),
-        "pyarrow.hdfs": SimpleNamespace(HadoopFileSystem=None),
+        "pyarrow.hdfs": SimpleNamespace(HadoopFileSystem=type("HadoopFileSystem", (), {})),
     }
     sys.modules.update(removed)  # type: ignore[arg-type]
     try:

@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from expectations.parity import ROW_SETS, judge_parity
+from fieldwise import Statistics
+from fieldwise.parity import Outputs, compare
+
+NAME = "<script>alert(1)</script>"
+STATS = Statistics.fit({"a": [1], NAME: [1], "c": ["u"]}, numeric=["a", NAME], categorical=["c"])
+TRAINED = {"inputs": [[1, 1], [2, np.nan]], "ids": [[2], [0]], "probability": [0.5, 0.5]}
+
+
+def judge(folder, rows=2, row_sets=ROW_SETS, **served):
+    def outputs(values):
+        return Outputs(*(np.array(values[key], kind)[:rows] for key, kind in zip(TRAINED, ("f4", "i8", "f8"), strict=True)))
+
+    lines = compare(STATS, outputs(TRAINED), outputs(TRAINED | served), np.full(rows, 1e-5))
+    return judge_parity(pa.concat_tables(lines.append_column("rows", [[name] * 4]) for name in row_sets), 4, str(folder))
+
+
+def test_agreement_to_a_rounding_passes(tmp_path):
+    verdict = judge(tmp_path, inputs=[[np.nextafter(np.float32(1), 2), 1], [2, np.nan]])
+
+    assert (verdict.passed, verdict.failed_fields, verdict.rows_checked) == (True, [], 4)
+    assert Path(verdict.data_docs).is_file()
+
+
+@pytest.mark.parametrize(
+    ("served", "field", "cause"),
+    [
+        ({"inputs": [[1, 1], [np.nan, np.nan]]}, "a", "missing on one side only in 1 of 2 rows"),
+        ({"inputs": [[1, 1], [2, 0]]}, NAME, "missing on one side only"),
+        ({"inputs": [[1.00001, 1], [2, np.nan]]}, "a", "differs from training"),
+        ({"ids": [[2], [1]]}, "c", "differs from training"),
+        ({"probability": [0.5, 0.5001]}, "score", "differs from training"),
+        ({"probability": [0.5, np.nan]}, "score", "missing on one side only"),
+    ],
+)
+def test_one_wrong_value_fails_and_names_its_field(tmp_path, served, field, cause):
+    verdict = judge(tmp_path, **served)
+
+    assert (verdict.passed, verdict.failed_fields) == (False, [field])
+    assert cause in verdict.causes[field]
+    assert not any(NAME in page.read_text() for page in tmp_path.rglob("*.html"))
+
+
+@pytest.mark.parametrize("nothing", [{"rows": 0}, {"row_sets": ["probes"]}])
+def test_an_audit_that_compared_nothing_fails(tmp_path, nothing):
+    verdict = judge(tmp_path, **nothing)
+
+    assert not verdict.passed
+    assert verdict.causes

@@ -1,0 +1,33 @@
+"""A user's own encoder and backbone. The backbone can fail on cue."""
+
+import os
+import signal
+import time
+
+import torch
+from torch import nn
+
+
+class Tanh(nn.Module):
+    def __init__(self, stats, dim, gain=1.0):
+        super().__init__()
+        self.weight = nn.Parameter(gain * torch.randn(stats.width, dim))
+
+    def forward(self, x):
+        return x.nan_to_num().tanh()[..., None] * self.weight
+
+
+class Logistic(nn.Module):
+    def __init__(self, shape, fault: str = ""):
+        super().__init__()
+        self.linear, self.fault, self.steps = nn.Linear(shape.flat, 1), fault, 0
+
+    def forward(self, vectors):
+        if self.fault and os.environ.get("HOROVOD_RANK", os.environ.get("RANK")) == "1":
+            self.steps += 1
+            if self.steps == 3:
+                FAULTS[self.fault]()
+        return self.linear(vectors.flatten(1))[:, 0]
+
+
+FAULTS = {"raise": lambda: 1 / 0, "die": lambda: os.kill(os.getpid(), signal.SIGKILL), "hang": lambda: time.sleep(1000)}

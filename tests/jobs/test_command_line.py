@@ -1,0 +1,151 @@
+"""The installed command, in processes of its own."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.synthetic import click_log
+from tests.helpers import BIN, QUICK, ROOT, command, run_job, write_config
+
+ROLES = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"], **QUICK}
+NO_JAVA = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"} | {"PATH": str(BIN)}
+
+
+def result_of(done):
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_demo_prints_its_auc_the_verdict_and_the_bundle(tmp_path):
+    arguments = ["run", ROOT / "conf/demo.yaml", "--set", f"output={tmp_path}"]
+
+    printed, result = command(*arguments), result_of(command(*arguments, "--json", env=NO_JAVA))
+
+    assert f"Test:   AUC {result['metrics']['test']['auc']:.4f}" in printed.stdout
+    assert "Audit:  passed" in printed.stdout
+    assert f"Bundle: {result['bundle']} (published)" in printed.stdout
+    assert result["metrics"]["test"]["auc"] > 0.65
+    assert Path(result["report"]).is_file()
+
+
+def test_training_from_shards_needs_neither_java_nor_the_source(spark, tmp_path):
+    config = write_config(tmp_path, source=click_log(1000, 3, 1), **ROLES)
+    shards = run_job("shards", config)
+    shutil.copytree(shards["table"], tmp_path / "on the GPU host")
+    shutil.rmtree(tmp_path / "out")
+    (tmp_path / "data.parquet").unlink()
+    assert shutil.which("java", path=NO_JAVA["PATH"]) is None
+
+    pair = ["--set", "train.workers=2", "--set", "train.engine=horovod", "--set", "train.reader=petastorm"]
+    result = result_of(command("train", config, "--shards", "on the GPU host", "--json", *pair, env=NO_JAVA, cwd=tmp_path))
+
+    assert (result["stats_id"], result["metrics"]["test"]["rows"]) == (shards["stats_id"], shards["rows"]["test"])
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        [BIN / "horovodrun", "--gloo", "-np", "2", "-H", "localhost:2", "--network-interface", "lo"],
+        [BIN / "torchrun", "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", "29517", "--no-python"],
+    ],
+    ids=["horovodrun", "torchrun"],
+)
+def test_the_same_job_runs_under_an_outside_launcher(spark, tmp_path, launcher):
+    config = write_config(tmp_path, source=click_log(1000, 3, 1), **ROLES)
+    run_job("shards", config)
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+    done = subprocess.run([*launcher, BIN / "fieldwise", "train", config, "--json"], capture_output=True, text=True, env=loopback)
+
+    assert done.returncode == 0, done.stderr
+    (line,) = done.stdout.splitlines()
+    manifest = json.loads(Path(json.loads(line[line.index("{") :])["model"], "_manifest.json").read_text())
+    assert (manifest["train"]["workers"], manifest["train"]["engine"] == "horovod") == (2, "--gloo" in launcher)
+
+
+def own_parts_config(folder, fault="", **train):
+    model = {"encoder": {"name": "own_parts:Tanh", "gain": 0.5}, "backbone": {"name": "own_parts.Logistic", "fault": fault}}
+    shutil.copy(Path(__file__).with_name("own_parts.py"), folder)
+    return write_config(folder, **ROLES | {"model": model, "train": {"epochs": 2, "device": "cpu"} | train})
+
+
+def test_a_users_own_parts_are_trained_exported_and_gated(spark, tmp_path):
+    shards = Path(run_job("shards", write_config(tmp_path, source=click_log(1000, 3, 1), **ROLES))["table"])
+    config = own_parts_config(tmp_path)
+
+    assert result_of(command("run", config, "--json"))["passed"]
+
+    sample = pq.read_table(shards / "_sample/test.parquet")
+    pq.write_table(sample.drop_columns("c0").append_column("c0", pa.array(["new"] * len(sample))), shards / "_sample/test.parquet")
+    failed = command("audit", config, "--json")
+    assert failed.returncode == 4
+    assert json.loads(failed.stdout)["failed_fields"] == ["c0", "score"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "fault", "message"),
+    [("horovod", "raise", "ZeroDivisionError"), ("ddp", "die", "Rank 1 was killed"), ("horovod", "hang", "stall_seconds")],
+)
+def test_a_rank_that_fails_ends_the_job_and_nothing_is_published(small_shards, tmp_path, engine, fault, message):
+    config = own_parts_config(tmp_path, fault, workers=2, engine=engine, stall_seconds=10)
+
+    done = command("run", config, "--shards", small_shards.table, timeout=200)
+
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert not list(tmp_path.glob("out/**/*.json"))
+
+
+def test_a_killed_job_leaves_no_rank_and_no_result_and_then_resumes(small_shards, tmp_path):
+    config = own_parts_config(tmp_path, workers=2, epochs=40, patience=40)
+    arguments = ["train", config, "--shards", small_shards.table, "--json"]
+    with subprocess.Popen([BIN / "fieldwise", *arguments], stderr=subprocess.DEVNULL) as job:
+        while not list(tmp_path.glob("out/checkpoints/*.npz")) and job.poll() is None:
+            time.sleep(0.02)
+        ranks = psutil.Process(job.pid).children()
+        listening = {link.laddr.ip for rank in ranks for link in rank.net_connections()}
+        job.kill()
+
+    assert (len(ranks), listening) == (2, {"127.0.0.1"})
+    assert not [rank for rank in psutil.wait_procs(ranks, timeout=10)[1] if rank.status() != psutil.STATUS_ZOMBIE]
+    assert not (tmp_path / "out/models").exists()
+    resumed = command(*arguments)
+    assert "Resuming after epoch" in resumed.stderr
+    assert result_of(resumed)["metrics"]["valid"]["auc"] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("job", "override", "message"),
+    [
+        ("stats", "lable=y", "Did you mean 'label'"),
+        ("stats", "source.path=nowhere.csv", "no data at .*nowhere.csv"),
+        ("stats", "numeric=[prize]", "Did you mean 'price'"),
+        ("run", "model.encoder=dear", "Did you mean 'deer'"),
+        ("stats", "numeric=[note]", "'note' has 1 of 1 values .* such as 'hello'"),
+    ],
+)
+def test_bad_config_or_input_exits_2_with_one_message_and_no_stack_trace(tmp_path, job, override, message):
+    (tmp_path / "a.csv").write_text("price,note,y,split\n1,hello,0,train\n")
+
+    done = command(job, write_config(tmp_path, source="a.csv", numeric=["price"]), "--set", override, "--json")
+
+    assert done.returncode == 2
+    assert re.search(message, json.loads(done.stdout)["error"])
+    assert done.stderr.count("Error") == 1
+    assert not re.search(r"Traceback|\tat ", done.stderr)
+
+
+def test_a_job_that_needs_java_says_so(tmp_path):
+    done = command("stats", write_config(tmp_path, source=click_log(10, 1), **ROLES), env=NO_JAVA)
+
+    assert done.returncode == 2
+    assert "needs Java 17" in done.stderr
