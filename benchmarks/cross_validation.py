@@ -41,7 +41,13 @@ def lightgbm_auc(
     for frame in frames.values():
         frame[list(categorical)] = frame[list(categorical)].astype("category")
     train, valid = (lightgbm.Dataset(frames[name], splits[name][label].to_numpy()) for name in ("train", "valid"))
-    settings = {"objective": "binary", "metric": "auc", "num_leaves": 24, "learning_rate": 0.03, "feature_fraction": 0.6}
+    settings = {
+        "objective": "binary",
+        "metric": "auc",
+        "num_leaves": 24,
+        "learning_rate": 0.03,
+        "feature_fraction": 0.6,
+    }
     stop = lightgbm.early_stopping(100, verbose=False)
     model = lightgbm.train(settings | {"seed": seed, "verbose": -1}, train, 5000, [valid], callbacks=[stop])
     return roc_auc_score(splits["test"][label], model.predict(frames["test"]))

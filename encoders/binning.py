@@ -49,4 +49,4 @@ def warped_edges(
     padded = Bins([np.pad(own, (0, 2), "edge") if len(own) else np.zeros(2, np.float32) for own in centred]).edges
     with torch.no_grad():
         distinct = [np.unique(own) for own in scaling.warp(padded.T).T.numpy()]
-    return [own if len(own) > 1 else own + np.float32([-0.5, 0.5]) * max(1, abs(own[0])) for own in distinct]
+    return [own if len(own) > 1 else own + np.array([-0.5, 0.5], np.float32) * max(1, abs(own[0])) for own in distinct]

@@ -51,7 +51,7 @@ class LogBucket(NumericEncoder):
         largest = ((self.scaling.warp(as_float32(points)).double().numpy() + shift) * factor).max()
 
         # The token changes at these whole numbers. Searching them avoids a logarithm that runtimes round differently.
-        steps = np.union1d([1, 2, 3], np.ceil(np.exp(np.sqrt(np.arange(2, log_token(np.array(largest)) + 3)))))
+        steps = np.union1d([1, 2, 3], np.ceil(np.exp(np.sqrt(np.arange(2, int(log_token(largest)) + 3)))))
         starts = as_float32(steps / factor[:, None] - shift[:, None])
         self.register_buffer("starts", starts.nextafter(torch.tensor(-torch.inf)))
         tokens = np.concatenate([[0], log_token(steps[:-1]), [0]])

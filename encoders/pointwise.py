@@ -41,7 +41,12 @@ class Power(NumericEncoder):
     """The value's rank among the train rows, its square and its root, projected. After Covington et al. (2016)."""
 
     def __init__(
-        self, stats: Statistics, dim: int, *, quantiles: Annotated[Size, Field(ge=2)] = RANK_QUANTILES, scaling: Scalings = "zscore"
+        self,
+        stats: Statistics,
+        dim: int,
+        *,
+        quantiles: Annotated[Size, Field(ge=2)] = RANK_QUANTILES,
+        scaling: Scalings = "zscore",
     ) -> None:
         super().__init__(stats, dim, scaling)  # no scaling changes a rank
         self.rank = Rank(list(stats.numeric.values()), [True] * stats.width, quantiles)

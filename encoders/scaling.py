@@ -115,7 +115,7 @@ class Rank(_Curve):
             at_levels = narrow(field.summary.quantiles(grid), field.center) if field.varies else np.zeros(len(grid))
             values, run = np.unique(at_levels, return_inverse=True)
             levels[place, : len(values), 0] = np.bincount(run, grid) / np.bincount(run)
-            edges.append(values if len(values) > 1 else np.array([-0.5, 0.5], np.float32))
+            edges.append(np.asarray(values if len(values) > 1 else [-0.5, 0.5], np.float32))
         self.bins = Bins(edges, quantiles - 1)
         self.register_buffer("levels", torch.from_numpy(levels))
 

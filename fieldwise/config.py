@@ -37,7 +37,7 @@ class Config(Section):
     numeric: OneOrMore[str] = []
     categorical: OneOrMore[str] = []
     split: SplitSettings = SplitSettings()
-    keep_negatives: float = Field(1.0, gt=0, le=1)
+    keep_negatives: float = Field(default=1.0, gt=0, le=1)
     statistics: StatisticsSettings = StatisticsSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
@@ -47,7 +47,7 @@ class Config(Section):
 
     def plan_fields(self, columns: Sequence[str]) -> FieldPlan:
         """Check every column that the config names against the source's, and expand the patterns."""
-        roles = {
+        roles: dict[str, Sequence[str | None]] = {
             "label": [self.label],
             "key": self.key,
             "weight": [self.weight],
@@ -55,7 +55,10 @@ class Config(Section):
             "split.time": [self.split.time],
             "split.hash": self.split.hash,
         }
-        reported = {"metrics.group": [self.metrics.group], "metrics.slices": self.metrics.slices}
+        reported: dict[str, Sequence[str | None]] = {
+            "metrics.group": [self.metrics.group],
+            "metrics.slices": self.metrics.slices,
+        }
         for key, names in (roles | reported).items():
             require_columns([name for name in names if name], columns, f"the source, as `{key}` needs")
         return plan_fields(

@@ -67,15 +67,15 @@ def validated(section: type[S], given: Any, key: str = "") -> S:
 
 
 class CsvOptions(Section):
-    sep: Character | None = Field(None, validation_alias=AliasChoices("sep", "delimiter"))
+    sep: Character | None = Field(default=None, validation_alias=AliasChoices("sep", "delimiter"))
     quote: Character | None = '"'
     escape: Character | None = None
     decimal: Literal[".", ","] = "."
     encoding: str = "utf-8"
     header: bool = True
     columns: list[str] | None = None
-    skip_rows: int = Field(0, ge=0)
-    missing: OneOrMore[str] = Field([], validation_alias=AliasChoices("missing", "nullValue"))
+    skip_rows: int = Field(default=0, ge=0)
+    missing: OneOrMore[str] = Field(default=[], validation_alias=AliasChoices("missing", "nullValue"))
 
     @field_validator("encoding")
     @classmethod
@@ -90,7 +90,7 @@ class SourceSettings(Section):
     path: str | None = None
     table: str | None = None
     format: Literal["delta", "parquet", "csv"] | None = None
-    version: int | None = Field(None, ge=0)
+    version: int | None = Field(default=None, ge=0)
     where: str | None = None
     options: CsvOptions = CsvOptions()
 
@@ -145,8 +145,8 @@ class SplitSettings(Section):
 class StatisticsSettings(Section):
     sentinels: dict[str, OneOrMore[FiniteFloat]] = {}
     fill_missing: float | None = None
-    min_count: int = Field(10, ge=1)
-    max_size: int = Field(100_000, ge=1, le=MAX_VOCABULARY)
+    min_count: int = Field(default=10, ge=1)
+    max_size: int = Field(default=100_000, ge=1, le=MAX_VOCABULARY)
     hash: dict[str, Annotated[int, Field(ge=1, le=MAX_VOCABULARY)]] = {}
 
 
@@ -184,23 +184,23 @@ class ModelSettings(Section):
     field_encoders: dict[str, EncoderSettings] = {}
     scaling: str | dict[str, str] | None = None
     backbone: BackboneSettings = BackboneSettings()
-    dim: int = Field(16, ge=1, le=1024)
+    dim: int = Field(default=16, ge=1, le=1024)
 
 
 class TrainSettings(Section):
-    workers: int = Field(1, ge=1, le=4096)
+    workers: int = Field(default=1, ge=1, le=4096)
     engine: Literal["ddp", "horovod"] = "ddp"
     reader: Literal["arrow", "petastorm"] = "arrow"
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    epochs: int = Field(30, ge=1)
-    patience: int = Field(2, ge=1)
-    batch_size: int | None = Field(None, ge=1)
-    learning_rate: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(0.0, ge=0)
+    epochs: int = Field(default=30, ge=1)
+    patience: int = Field(default=2, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
     average: Share = 0.98
-    clip: float = Field(10.0, gt=0)
-    seed: int = Field(0, ge=0, lt=2**32)
-    stall_seconds: float = Field(1800, gt=0)
+    clip: float = Field(default=10.0, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    stall_seconds: float = Field(default=1800, gt=0)
 
 
 class SparkSettings(Section):

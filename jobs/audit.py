@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def audit_bundle(output: str, bundle: Bundle, reuse: bool) -> dict[str, Any]:
-    """The verdict and the report's path. With `reuse`, a bundle that has passed every audit so far is not tried again."""
+    """The verdict and the report's path. With `reuse`, a bundle that passed every audit is not tried again."""
     stage = Stage(output, "audits", FORMAT_VERSION, bundle.id)
     earlier = stage.finished()
     folder = (

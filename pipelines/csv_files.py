@@ -40,7 +40,9 @@ class CsvFiles:
 
     def scan(self, columns: Iterable[str], numeric: Collection[str] = ()) -> Scan:
         numbers, spark = set(numeric), self.session()
-        schema = pa.schema([(name, pa.float64() if name in numbers else pa.string()) for name in dict.fromkeys(columns)])
+        schema = pa.schema(
+            [(name, pa.float64() if name in numbers else pa.string()) for name in dict.fromkeys(columns)]
+        )
         # A quoted line break makes it unsafe to start within a file, so a task takes whole files.
         per_core = sum(file.bytes for file in self.files) // spark.sparkContext.defaultParallelism
         share = min(max(per_core + 1, MIN_TASK_BYTES), MAX_TASK_BYTES)
@@ -80,7 +82,9 @@ class _CsvFile:
         if given is None:
             return [name.strip() if self.options.header else f"_c{place}" for place, name in enumerate(stored)]
         if len(given) != len(stored):
-            raise InputError(f"{self.location} has {len(stored)} columns, but `source.options.columns` names {len(given)}.")
+            raise InputError(
+                f"{self.location} has {len(stored)} columns, but `source.options.columns` names {len(given)}."
+            )
         return given
 
     def read(self, schema: pa.Schema) -> Batches:
@@ -132,7 +136,10 @@ class _CsvFile:
     ) -> csv.CSVStreamingReader:
         options = self.options
         read = csv.ReadOptions(
-            use_threads=False, block_size=BLOCK_BYTES, skip_rows=options.skip_rows, autogenerate_column_names=not options.header
+            use_threads=False,
+            block_size=BLOCK_BYTES,
+            skip_rows=options.skip_rows,
+            autogenerate_column_names=not options.header,
         )
         parse = csv.ParseOptions(
             delimiter=self.separator,
@@ -146,7 +153,9 @@ class _CsvFile:
     def _to_numbers(self, text: pa.Array, name: str) -> pa.Array:
         if self.options.decimal == ",":
             if pc.any(dotted := pc.match_substring(text, ".")).as_py():
-                refuse_values(name, text, dotted, "hold a point", "With a decimal comma, save numbers without grouping.")
+                refuse_values(
+                    name, text, dotted, "hold a point", "With a decimal comma, save numbers without grouping."
+                )
             text = pc.replace_substring(text, ",", ".")
         return pa.array(to_numbers(text, name), from_pandas=True)
 

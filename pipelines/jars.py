@@ -42,7 +42,15 @@ def _fetch(artifact: str, release: str, jar: Path) -> None:
     jar.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=jar.parent) as scratch:
         fetched = Path(scratch) / jar.name
-        options = ["-cache", scratch, "-notransitive", "-confs", "master", "-retrieve", f"{scratch}/[artifact]-[revision].[ext]"]
+        options = [
+            "-cache",
+            scratch,
+            "-notransitive",
+            "-confs",
+            "master",
+            "-retrieve",
+            f"{scratch}/[artifact]-[revision].[ext]",
+        ]
         subprocess.run(
             [find_java(), "-jar", ivy, *options, "-dependency", "io.delta", artifact, release], capture_output=True
         )

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -44,7 +45,7 @@ _BAD_DATA = re.compile(
 
 def start_spark(settings: SparkSettings) -> SparkSession:
     """A new session. Under `spark-submit`, that command chooses the master and the jars."""
-    conf = dict(_EVERYWHERE)
+    conf: dict[str, Any] = dict(_EVERYWHERE)
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         find_java()
         quiet = Path(__file__).with_name("log4j2.properties").as_uri()
@@ -54,11 +55,13 @@ def start_spark(settings: SparkSettings) -> SparkSession:
             conf |= _ON_ONE_MACHINE
             os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
             os.environ["PYSPARK_PYTHON"] = sys.executable
-        jars = [*delta_jars(), str(settings.conf.get("spark.jars", ""))]
-        settings = settings.model_copy(update={"conf": settings.conf | {"spark.jars": ",".join(filter(None, jars))}})
+        conf["spark.jars"] = ",".join(delta_jars())
+    for key, value in settings.conf.items():
+        # A user's jars and extensions join Delta's rather than replace them.
+        conf[key] = f"{conf[key]},{value}" if key in ("spark.jars", "spark.sql.extensions") and key in conf else value
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    return SparkSession.builder.config(map=conf | settings.conf).getOrCreate()
+    return SparkSession.builder.config(map=conf).getOrCreate()
 
 
 @contextmanager
@@ -74,7 +77,9 @@ def spark_errors() -> Iterator[None]:
             raise InputError(f"Spark cannot read the data: {found[0][:600]}") from error
         causes = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Error|Exception): .*", text, re.MULTILINE)
         cause = causes[-1] if causes else first_line(error)
-        raise FieldwiseError(f"Spark failed: {cause[:600]} Set spark.log.level under `spark.conf` for more.") from error
+        raise FieldwiseError(
+            f"Spark failed: {cause[:600].rstrip('.')}. Set spark.log.level under `spark.conf` for more."
+        ) from error
 
 
 def first_line(error: Exception) -> str:

@@ -24,7 +24,9 @@ def dirty_rows(rows, seed=0):
 
 
 def hostile_rows():
-    return dirty_rows(7) | dict.fromkeys(DIRTY_STATS.numeric, np.array([np.nan, np.inf, -1e300, 1e300, 0, -1e9, 1e-300]))
+    return dirty_rows(7) | dict.fromkeys(
+        DIRTY_STATS.numeric, np.array([np.nan, np.inf, -1e300, 1e300, 0, -1e9, 1e-300])
+    )
 
 
 DIRTY_STATS = Statistics.fit(
@@ -36,5 +38,7 @@ def shaken(module, by=0.1):
     """With weights well away from their small start, so that a fault shows in the output."""
     with torch.no_grad():
         for parameter in module.parameters():
-            parameter += by * torch.randn_like(parameter) * (1 if parameter.std(correction=0) < 0.01 else parameter.std())
+            parameter += (
+                by * torch.randn_like(parameter) * (1 if parameter.std(correction=0) < 0.01 else parameter.std())
+            )
     return module

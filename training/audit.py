@@ -1,5 +1,7 @@
 """Put the same rows through a bundle and through what was trained, for the audit to judge."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,7 +33,7 @@ def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> pa.Tabl
         trained = Outputs(inputs, ids, probabilities(model, inputs, ids))
         wanted = ["probability", *["inputs"][: stats.width], *["ids"][: len(stats.categorical)]]
         # A graph has no output for a kind of field that the model lacks, and there is nothing to compare then.
-        served = Outputs(**{"inputs": inputs, "ids": ids} | dict(zip(wanted, scorer.run(raw, wanted), strict=True)))
+        served = replace(trained, **dict(zip(wanted, scorer.run(raw, wanted), strict=True)))
         tolerance = score_tolerance(model, inputs, ids, trained.probability, served.probability)
         compared = compare(stats, trained, served, tolerance)
         lines.append(compared.append_column("rows", [[name] * len(compared)]))

@@ -87,8 +87,8 @@ class Pass:
                     rows = next(groups, None)
                     if rows is None or len(rows) != piece.group.rows:
                         raise FieldwiseError(
-                            f"The reader gave {0 if rows is None else len(rows)} rows for row group {piece.group.index} "
-                            f"of {piece.group.file}, but the manifest lists {piece.group.rows}."
+                            f"The reader gave {0 if rows is None else len(rows)} rows for row group "
+                            f"{piece.group.index} of {piece.group.file}, but the manifest lists {piece.group.rows}."
                         )
                     window.view(whole_row)[places[: len(piece)], 0] = rows[piece.rows].view(whole_row)[:, 0]
                     places = places[len(piece) :]

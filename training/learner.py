@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +21,9 @@ class Learner:
         for module in model.modules():
             if isinstance(module, RunningQuantiles):
                 module.gather = engine.gather
-        self._penalised = [module for module in model.modules() if hasattr(module, "penalty")]
+        self._penalised: list[Any] = [module for module in model.modules() if hasattr(module, "penalty")]
         self._trained, self.optimizer = engine.distribute(model, _make_optimizer(model, settings))
-        self._weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self._weights: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._average = [weight.detach().clone() for weight in self._weights]
         self.steps = 0
 
@@ -97,7 +98,7 @@ def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def _make_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
     """A module's `learning_rate_factor` scales the rate of its own parameters."""
-    by_factor = defaultdict(list)
+    by_factor: dict[float, list[Tensor]] = defaultdict(list)
     for module in model.modules():
         own = [parameter for parameter in module.parameters(recurse=False) if parameter.requires_grad]
         by_factor[getattr(module, "learning_rate_factor", 1.0)] += own

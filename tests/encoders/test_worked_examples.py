@@ -167,8 +167,13 @@ def test_narydis():
     by_position = {"vectors": [*range(5)] * 2}
     equal_bases = {"attention.4.weight": [0] * 40}
 
-    close(2 * Case("narydis_lite", 10, set_to=by_slot, **options)(0.13), [1 / 3, 0, 1 / 3, 1 / 3, 0, 0.75, 0.25, 0, 0, 0])
-    close(2 * Case("narydis_lite", 10, set_to=by_slot, **options)(-0.13, 0)[:, 5:], [[0.6, 0.2, 0, 0, 0.2], [1, 0, 0, 0, 0]])
+    close(
+        2 * Case("narydis_lite", 10, set_to=by_slot, **options)(0.13), [1 / 3, 0, 1 / 3, 1 / 3, 0, 0.75, 0.25, 0, 0, 0]
+    )
+    close(
+        2 * Case("narydis_lite", 10, set_to=by_slot, **options)(-0.13, 0)[:, 5:],
+        [[0.6, 0.2, 0, 0, 0.2], [1, 0, 0, 0, 0]],
+    )
     close(2 * Case("narydis", 10, set_to=by_slot | equal_bases, **options)(0.13)[:, 5:], [0.880797, 0.119203, 0, 0, 0])
     close(Case("narydis_lite", 1, set_to=by_position, **options)(0.13), 0.958333)
     close(Case("narydis", 1, set_to=by_position | equal_bases, **options)(0.13), 0.892935)
@@ -202,7 +207,10 @@ def test_daes():
 
 
 def test_daes_takes_its_context_from_the_three_smallest_vocabularies():
-    rows = {"x": range(6), **{name: [n % size for n in range(6)] for name, size in zip("dcba", (2, 6, 3, 3), strict=True)}}
+    rows = {
+        "x": range(6),
+        **{name: [n % size for n in range(6)] for name, size in zip("dcba", (2, 6, 3, 3), strict=True)},
+    }
     stats = Statistics.fit(rows, numeric=["x"], categorical=list("dcba"), min_count=1)
     context = torch.randn(6, 4, 2, requires_grad=True)
 

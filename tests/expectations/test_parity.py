@@ -15,10 +15,14 @@ TRAINED = {"inputs": [[1, 1], [2, np.nan]], "ids": [[2], [0]], "probability": [0
 
 def judge(folder, rows=2, row_sets=ROW_SETS, **served):
     def outputs(values):
-        return Outputs(*(np.array(values[key], kind)[:rows] for key, kind in zip(TRAINED, ("f4", "i8", "f8"), strict=True)))
+        return Outputs(
+            *(np.array(values[key], kind)[:rows] for key, kind in zip(TRAINED, ("f4", "i8", "f8"), strict=True))
+        )
 
     lines = compare(STATS, outputs(TRAINED), outputs(TRAINED | served), np.full(rows, 1e-5))
-    return judge_parity(pa.concat_tables(lines.append_column("rows", [[name] * 4]) for name in row_sets), 4, str(folder))
+    return judge_parity(
+        pa.concat_tables(lines.append_column("rows", [[name] * 4]) for name in row_sets), 4, str(folder)
+    )
 
 
 def test_agreement_to_a_rounding_passes(tmp_path):

@@ -28,7 +28,20 @@ def test_a_hash_split_has_the_shares_asked_for_whatever_the_type_of_the_key():
 
 
 def test_the_hash_is_the_same_in_every_release():
-    assert sides({"k": list(range(12))}, {"hash": "k", "valid": 0.3, "test": 0.3}) == [2, 1, 0, 0, 0, 1, 1, 1, 1, 0, 0, 1]
+    assert sides({"k": list(range(12))}, {"hash": "k", "valid": 0.3, "test": 0.3}) == [
+        2,
+        1,
+        0,
+        0,
+        0,
+        1,
+        1,
+        1,
+        1,
+        0,
+        0,
+        1,
+    ]
 
 
 def test_without_a_key_the_fields_are_hashed_by_value():

@@ -46,7 +46,9 @@ def test_training_from_shards_needs_neither_java_nor_the_source(spark, tmp_path)
     assert shutil.which("java", path=NO_JAVA["PATH"]) is None
 
     pair = ["--set", "train.workers=2", "--set", "train.engine=horovod", "--set", "train.reader=petastorm"]
-    result = result_of(command("train", config, "--shards", "on the GPU host", "--json", *pair, env=NO_JAVA, cwd=tmp_path))
+    result = result_of(
+        command("train", config, "--shards", "on the GPU host", "--json", *pair, env=NO_JAVA, cwd=tmp_path)
+    )
 
     assert (result["stats_id"], result["metrics"]["test"]["rows"]) == (shards["stats_id"], shards["rows"]["test"])
 
@@ -55,7 +57,16 @@ def test_training_from_shards_needs_neither_java_nor_the_source(spark, tmp_path)
     "launcher",
     [
         [BIN / "horovodrun", "--gloo", "-np", "2", "-H", "localhost:2", "--network-interface", "lo"],
-        [BIN / "torchrun", "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", "29517", "--no-python"],
+        [
+            BIN / "torchrun",
+            "--nproc-per-node",
+            "2",
+            "--master-addr",
+            "127.0.0.1",
+            "--master-port",
+            "29517",
+            "--no-python",
+        ],
     ],
     ids=["horovodrun", "torchrun"],
 )
@@ -64,7 +75,9 @@ def test_the_same_job_runs_under_an_outside_launcher(spark, tmp_path, launcher):
     run_job("shards", config)
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
-    done = subprocess.run([*launcher, BIN / "fieldwise", "train", config, "--json"], capture_output=True, text=True, env=loopback)
+    done = subprocess.run(
+        [*launcher, BIN / "fieldwise", "train", config, "--json"], capture_output=True, text=True, env=loopback
+    )
 
     assert done.returncode == 0, done.stderr
     (line,) = done.stdout.splitlines()
@@ -73,7 +86,10 @@ def test_the_same_job_runs_under_an_outside_launcher(spark, tmp_path, launcher):
 
 
 def own_parts_config(folder, fault="", **train):
-    model = {"encoder": {"name": "own_parts:Tanh", "gain": 0.5}, "backbone": {"name": "own_parts.Logistic", "fault": fault}}
+    model = {
+        "encoder": {"name": "own_parts:Tanh", "gain": 0.5},
+        "backbone": {"name": "own_parts.Logistic", "fault": fault},
+    }
     shutil.copy(Path(__file__).with_name("own_parts.py"), folder)
     return write_config(folder, **ROLES | {"model": model, "train": {"epochs": 2, "device": "cpu"} | train})
 
@@ -85,7 +101,9 @@ def test_a_users_own_parts_are_trained_exported_and_gated(spark, tmp_path):
     assert result_of(command("run", config, "--json"))["passed"]
 
     sample = pq.read_table(shards / "_sample/test.parquet")
-    pq.write_table(sample.drop_columns("c0").append_column("c0", pa.array(["new"] * len(sample))), shards / "_sample/test.parquet")
+    pq.write_table(
+        sample.drop_columns("c0").append_column("c0", pa.array(["new"] * len(sample))), shards / "_sample/test.parquet"
+    )
     failed = command("audit", config, "--json")
     assert failed.returncode == 4
     assert json.loads(failed.stdout)["failed_fields"] == ["c0", "score"]
@@ -93,7 +111,11 @@ def test_a_users_own_parts_are_trained_exported_and_gated(spark, tmp_path):
 
 @pytest.mark.parametrize(
     ("engine", "fault", "message"),
-    [("horovod", "raise", "ZeroDivisionError"), ("ddp", "die", "Rank 1 was killed"), ("horovod", "hang", "stall_seconds")],
+    [
+        ("horovod", "raise", "ZeroDivisionError"),
+        ("ddp", "die", "Rank 1 was killed"),
+        ("horovod", "hang", "stall_seconds"),
+    ],
 )
 def test_a_rank_that_fails_ends_the_job_and_nothing_is_published(small_shards, tmp_path, engine, fault, message):
     config = own_parts_config(tmp_path, fault, workers=2, engine=engine, stall_seconds=10)

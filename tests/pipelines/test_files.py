@@ -42,10 +42,18 @@ def with_separator(separator):
         ("A.CSV.GZ", gzip.compress(CLEAN.encode()), {}),
         ("excel.csv", CLEAN.replace("train\n", "train\r\n\r\n").encode("utf-8-sig"), {}),
         ("a.tsv", with_separator("\t").encode(), {}),
-        ("german.csv", with_separator(";").replace("1.5", "1,5").encode("cp1252"), {"sep": ";", "decimal": ",", "encoding": "cp1252"}),
+        (
+            "german.csv",
+            with_separator(";").replace("1.5", "1,5").encode("cp1252"),
+            {"sep": ";", "decimal": ",", "encoding": "cp1252"},
+        ),
         ("pandas.csv", CLEAN.replace("260", "260.0").replace(",7,", "NA,7.0,").replace(",1,", ",True,").encode(), {}),
         ("marked.csv", CLEAN.replace(",7,", "-,7,").encode(), {"missing": "-"}),
-        ("bare [1].txt", CLEAN.replace("x,c,y,split", "A title").encode(), {"skip_rows": 1, "header": False, "columns": list(COLUMNS)}),
+        (
+            "bare [1].txt",
+            CLEAN.replace("x,c,y,split", "A title").encode(),
+            {"skip_rows": 1, "header": False, "columns": list(COLUMNS)},
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

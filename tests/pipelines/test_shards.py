@@ -5,7 +5,8 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from fieldwise.shards import SPLITS, Shards
-from pipelines import parquet_files, shards as shard_writer
+from pipelines import parquet_files
+from pipelines import shards as shard_writer
 from tests.helpers import by_split, packed_rows, raw_values, read_delta, run_job, write_config
 from training.batches import Pass
 from training.readers import load_reader

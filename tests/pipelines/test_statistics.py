@@ -92,7 +92,9 @@ def test_many_tasks_and_blocks_agree_with_a_fit_in_memory(tmp_path, monkeypatch)
     settings = {"max_size": 50, "min_count": 3, "hash": {"c0": 7}}
     roles = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"]}
 
-    found = Statistics.load(run_job("stats", write_config(tmp_path, source="log", statistics=settings, **roles))["folder"])
+    found = Statistics.load(
+        run_job("stats", write_config(tmp_path, source="log", statistics=settings, **roles))["folder"]
+    )
 
     train = by_split(rows)["train"]
     expected = Statistics.fit(train, **roles, **settings)

@@ -45,7 +45,9 @@ def gradients(engine, folder):
 def training(engine, folder):
     found = {}
     for reader in READERS:
-        trainer = Trainer(Shards.open(folder / "shards"), TrainSettings(epochs=2, batch_size=100), engine, load_reader(reader))
+        trainer = Trainer(
+            Shards.open(folder / "shards"), TrainSettings(epochs=2, batch_size=100), engine, load_reader(reader)
+        )
         trained = trainer.fit(ModelSettings.model_validate(SMALL))
         found[reader] = {"weights": weights_of(trained.model), "metrics": trained.metrics}
     return found
@@ -90,7 +92,9 @@ def metrics(engine, folder):
     split_auc = Metrics({}, grouped=False)
     probabilities = np.array([[0.1, 0.2], [0.8, 0.9], [], []][engine.rank])
     rows = len(probabilities)
-    split_auc.add(np.log(probabilities / (1 - probabilities)), np.arange(rows), np.ones(rows), np.empty((rows, 0)), None)
+    split_auc.add(
+        np.log(probabilities / (1 - probabilities)), np.arange(rows), np.ones(rows), np.empty((rows, 0)), None
+    )
     detailed = Metrics({"site": ["a", "b", "c"]}, grouped=True)
     for part in np.array_split(np.array_split(np.arange(3000), engine.size)[engine.rank], 7):
         detailed.add(*(column[part] for column in metric_rows()))

@@ -57,7 +57,9 @@ def test_cross_layers():
 
 def test_attention_fusion_and_mask():
     identity = np.eye(2)
-    attention = set_to(FieldAttention(2, 2, 1, False), query__weight=identity, key__weight=identity, value__weight=identity)
+    attention = set_to(
+        FieldAttention(2, 2, 1, False), query__weight=identity, key__weight=identity, value__weight=identity
+    )
     fusion = set_to(Fusion(2, 2, 1), first__weight=[1, 1], second__weight=[0, 1], weight=identity)
     block = set_to(MaskBlock(2, 2, 2, 1, 0), mask__2__weight=0, mask__2__bias=[2, -1], weight__weight=identity)
     block.norm = torch.nn.Identity()
@@ -69,7 +71,12 @@ def test_attention_fusion_and_mask():
 
 def dirty_batch(rows):
     values = dirty_rows(max(rows, 1))
-    parts = (DIRTY_STATS.transform(values), DIRTY_STATS.ids(values), values["y"].astype("f4"), np.ones(len(values["y"]), "f4"))
+    parts = (
+        DIRTY_STATS.transform(values),
+        DIRTY_STATS.ids(values),
+        values["y"].astype("f4"),
+        np.ones(len(values["y"]), "f4"),
+    )
     return Batch(*(torch.from_numpy(part)[:rows] for part in parts))
 
 
@@ -86,7 +93,9 @@ def test_every_encoder_trains_under_every_backbone(backbone):
     train, batch = TrainSettings(device="cpu", learning_rate=1e-4), dirty_batch(64)
     for encoder in ENCODERS:
         torch.manual_seed(0)
-        settings = ModelSettings.model_validate({"encoder": encoder, "backbone": backbone | {"hidden": [16, 8], "dropout": 0}, "dim": 4})
+        settings = ModelSettings.model_validate(
+            {"encoder": encoder, "backbone": backbone | {"hidden": [16, 8], "dropout": 0}, "dim": 4}
+        )
         model = shaken(ClickModel(DIRTY_STATS, settings), by=0.02)
         learner = Learner(model, train, start_engine(train))
 

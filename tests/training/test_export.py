@@ -42,7 +42,8 @@ def by_torch(model, stats, rows):
 # Every encoder and every backbone at least once.
 BACKBONE_NAMES = [*BACKBONES, {"name": "dcnv2", "rank": 2}, {"name": "masknet", "parallel": 2}]
 PAIRS = [
-    {"encoder": encoder, "backbone": BACKBONE_NAMES[place % len(BACKBONE_NAMES)]} for place, encoder in enumerate(ENCODERS)
+    {"encoder": encoder, "backbone": BACKBONE_NAMES[place % len(BACKBONE_NAMES)]}
+    for place, encoder in enumerate(ENCODERS)
 ]
 MIXED = {
     "encoder": "quantile",
@@ -51,7 +52,9 @@ MIXED = {
 }
 
 
-@pytest.mark.parametrize("settings", [*PAIRS, MIXED], ids=lambda settings: f"{settings['encoder']}-{settings.get('backbone')}")
+@pytest.mark.parametrize(
+    "settings", [*PAIRS, MIXED], ids=lambda settings: f"{settings['encoder']}-{settings.get('backbone')}"
+)
 def test_a_checkpoint_and_a_bundle_give_the_models_own_scores(tmp_path, settings):
     model, rows = build(DIRTY_STATS, settings), dirty_rows(1000)
     model(*map(torch.from_numpy, (DIRTY_STATS.transform(rows), DIRTY_STATS.ids(rows))))  # moves any running state
@@ -146,7 +149,14 @@ def test_the_graph_is_valid_onnx_and_holds_no_path_of_this_machine(bundle):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda b: b[:-1], lambda b: b[: len(b) // 2], lambda b: b + b"\n", lambda b: b[:9] + bytes([b[9] ^ 1]) + b[10:], lambda b: b"".join(b.splitlines(True)[:-1]), None],
+    [
+        lambda b: b[:-1],
+        lambda b: b[: len(b) // 2],
+        lambda b: b + b"\n",
+        lambda b: b[:9] + bytes([b[9] ^ 1]) + b[10:],
+        lambda b: b"".join(b.splitlines(True)[:-1]),
+        None,
+    ],
     ids=["last byte", "half", "appended", "flipped", "last line", "deleted"],
 )
 def test_a_bundle_with_any_file_changed_or_cut_short_is_refused(bundle, tmp_path, damage):
@@ -176,7 +186,9 @@ def test_columns_are_found_by_name_in_any_kind_of_table(bundle):
 def test_a_value_in_a_field_that_was_empty_or_constant_in_training_changes_no_score(bundle):
     scorer, rows = Scorer.load(bundle), dirty_rows(2)
 
-    np.testing.assert_array_equal(scorer.predict(rows | {"empty": [5.0, 1e9], "constant": [8, 8]}), scorer.predict(rows))
+    np.testing.assert_array_equal(
+        scorer.predict(rows | {"empty": [5.0, 1e9], "constant": [8, 8]}), scorer.predict(rows)
+    )
 
 
 def test_threads_can_share_a_scorer(bundle):

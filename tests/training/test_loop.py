@@ -61,7 +61,9 @@ def test_divergence_is_an_error_and_not_a_model(small_shards):
         fit(small_shards, learning_rate=1e30)
 
 
-@pytest.mark.parametrize(("valid", "message"), [([0, 0], "all 2 valid rows have the same label"), (None, "valid is empty")])
+@pytest.mark.parametrize(
+    ("valid", "message"), [([0, 0], "all 2 valid rows have the same label"), (None, "valid is empty")]
+)
 def test_training_needs_both_labels_to_validate_on(tmp_path, valid, message):
     splits = {name: pa.table({"x": [1, 2], "y": y}) for name, y in (("train", [0, 1]), ("valid", valid)) if y}
 

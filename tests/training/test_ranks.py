@@ -48,7 +48,9 @@ def test_ranks_get_the_gradients_of_one_rank_on_the_joined_batch(results, engine
 
 
 def test_all_four_pairs_of_engine_and_reader_learn_the_same(results):
-    runs = [rank["training"][reader] for e in ("ddp", "horovod") for rank in results(e, 2) for reader in scenarios.READERS]
+    runs = [
+        rank["training"][reader] for e in ("ddp", "horovod") for rank in results(e, 2) for reader in scenarios.READERS
+    ]
 
     assert len(runs) == 8
     assert runs[0]["metrics"]["test"]["auc"] > 0.62
@@ -60,7 +62,10 @@ def test_all_four_pairs_of_engine_and_reader_learn_the_same(results):
 @every_launch
 @pytest.mark.parametrize("reader", scenarios.READERS)
 def test_uneven_row_groups_give_each_row_exactly_once(results, engine, ranks, reader):
-    seen = {mode: sorted(x for rank in results(engine, ranks) for x in rank["uneven_row_groups"][reader][mode]) for mode in ("train", "eval")}
+    seen = {
+        mode: sorted(x for rank in results(engine, ranks) for x in rank["uneven_row_groups"][reader][mode])
+        for mode in ("train", "eval")
+    }
 
     assert seen["train"] == [*range(-10, 11)]
     # Validation is read after the one epoch and again for the final metrics.

@@ -28,7 +28,9 @@ def test_petastorm_gives_every_row_every_time_while_the_cpu_is_busy(small_shards
     expected = np.concatenate([from_binary(read_row_group(group), words) for group in groups])
     spinners = [subprocess.Popen([sys.executable, "-c", "for _ in range(10**10): pass"]) for _ in range(2)]
     try:
-        reads = [np.array_equal(np.concatenate([*load_reader("petastorm")(groups, words)]), expected) for _ in range(500)]
+        reads = [
+            np.array_equal(np.concatenate([*load_reader("petastorm")(groups, words)]), expected) for _ in range(500)
+        ]
     finally:
         for spinner in spinners:
             spinner.kill()
@@ -42,7 +44,10 @@ def test_petastorm_gives_every_row_every_time_while_the_cpu_is_busy(small_shards
 def test_an_epoch_is_every_row_once_in_even_steps(small_shards, reader, ranks, monkeypatch):
     monkeypatch.setattr(batches, "WINDOW_BYTES", 20_000)
 
-    steps = [np.concatenate(parts) for parts in zip(*(epoch(small_shards, reader, [0, 1], r, ranks) for r in range(ranks)), strict=True)]
+    steps = [
+        np.concatenate(parts)
+        for parts in zip(*(epoch(small_shards, reader, [0, 1], r, ranks) for r in range(ranks)), strict=True)
+    ]
 
     sizes = set(map(len, steps))
     assert max(sizes) <= min(128, min(sizes) + 1)

@@ -47,7 +47,7 @@ def score_tolerance(
     for _ in range(JITTER_DRAWS):
         jittered = copy.deepcopy(model)
         for weight in jittered.parameters():
-            weight *= 1 + JITTER * torch.randn(weight.shape, generator=generator)
+            weight.mul_(1 + JITTER * torch.randn(weight.shape, generator=generator))
         spread = spread.maximum((logits(jittered, inputs[suspect], ids[suspect]) - exact).abs())
     reach = LOGIT_TOLERANCE + 10 * spread
     tolerance[suspect] += ((exact + reach).sigmoid() - (exact - reach).sigmoid()).numpy() / 2
