@@ -49,8 +49,9 @@ def make_config(folder: str, where: str | None = None) -> Config:
 
 def fieldwise(config: Config) -> dict[str, tuple]:
     with Workspace(config) as workspace:
-        fields = config.plan_fields(workspace.table.columns)
-        stats = fit_statistics(workspace.table, fields, config.label, Split.of(config, fields), {}).statistics
+        table = workspace.table
+        fields, split = config.plan_fields(table.columns), Split.of(config, table.columns)
+        stats = fit_statistics(table, fields, config.label, split, {}).statistics
     described = {name: field.describe() for name, field in stats.numeric.items()}
     return {
         name: tuple(own[key] for key in ("count", "mean", "std", "min", "max", "edges"))

@@ -35,10 +35,8 @@ def print_table(title: str, seconds: Mapping[str, list[float]], peers: list[str]
     print(f"\n{title}\n{hardware()}\n")
     print("| Method | Seconds, median (range) | Million rows/s | Against the best peer |\n| --- | --- | --- | --- |")
     for name, own in seconds.items():
-        middle = median(own)
-        print(
-            f"| {name} | {middle:.2f} ({min(own):.2f} to {max(own):.2f}) | {rows / middle / 1e6:.2f} | {best / middle:.1f}x |"
-        )
+        middle, spread = median(own), f"{min(own):.2f} to {max(own):.2f}"
+        print(f"| {name} | {middle:.2f} ({spread}) | {rows / middle / 1e6:.2f} | {best / middle:.1f}x |")
 
 
 def hardware() -> str:

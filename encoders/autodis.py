@@ -51,7 +51,7 @@ class SoftBuckets(NumericEncoder):
 
     def bucket_weights(self, x: Tensor) -> Tensor:
         """The weight of each soft bucket, (batch, fields, buckets), for what `Statistics.transform` gives."""
-        scaled = self.scaling(x)[..., None]
+        scaled = self.scaling(self.filled(x))[..., None]
         scores = self.scores(scaled)
         if self.slopes is not None and self.intercepts is not None:
             scores = scores + torch.addcmul(self.intercepts, scaled, self.slopes)

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from encoders.scaling import Scaling, Scalings
+from encoders.scaling import Scaling, ScalingName, Scalings
 from fieldwise.edges import MAX_BINS
 from fieldwise.statistics import Statistics
 
@@ -24,6 +24,7 @@ class NumericEncoder(nn.Module):
     learnt vector. A field that was constant or empty in training has taught nothing, so its value is ignored.
     """
 
+    default_scaling: ScalingName = "zscore"  # for the fields that a scaling by field leaves out
     varies: Tensor
     seen: Tensor
 
@@ -32,7 +33,7 @@ class NumericEncoder(nn.Module):
         fields = stats.numeric.values()
         self.width = stats.width
         self.outputs = stats.width  # the number of vectors that it emits
-        self.scaling = Scaling(stats, scaling)
+        self.scaling = Scaling(stats, scaling, self.default_scaling)
         self.register_buffer("varies", torch.tensor([field.varies for field in fields]))
         self.register_buffer("seen", torch.tensor([field.count > 0 for field in fields]))
         # With no missing value to learn from, the vectors would cost a pass over the output and stay zero.
@@ -42,13 +43,15 @@ class NumericEncoder(nn.Module):
         """`context` is the categorical embeddings, (batch, categorical fields, dim), for encoders that use them."""
         if x.ndim != 2 or x.shape[1] != self.width:
             raise ValueError(f"Expected inputs of shape (batch, {self.width}), but got {tuple(x.shape)}.")
-        missing = x.isnan()
-        x = torch.where(self.varies & ~missing, x, 0)
+        missing, x = x.isnan(), self.filled(x)
         if self.training:
             with torch.no_grad():
                 self.observe(x, missing)
         encoded = self.encode_in_context(x, context)
         return encoded if self.missing is None else self.add_missing(encoded, (missing & self.seen).to(x.dtype))
+
+    def filled(self, x: Tensor) -> Tensor:
+        return torch.where(self.varies & ~x.isnan(), x, 0)
 
     def encode(self, x: Tensor) -> Tensor:
         """`x` is centred but not yet scaled; `self.scaling(x)` does that."""

@@ -22,7 +22,10 @@ Edges = EdgeRule | dict[str, EdgeRule | OwnEdges]  # one rule, or by name or pat
 
 
 def make_bins(stats: Statistics, scaling: Scaling, bins: int, edges: Edges) -> Bins:
-    return Bins(warped_edges(stats, scaling, raw_edges(stats, bins, edges)), bins)
+    raw = raw_edges(stats, bins, edges)
+    made = as_bins(warp_values(stats, scaling, raw), bins)
+    made.raw_edges = dict(zip(stats.numeric, raw, strict=True))
+    return made
 
 
 def raw_edges(stats: Statistics, bins: int, edges: Edges) -> list[NDArray[np.float64]]:
@@ -41,12 +44,17 @@ def _field_edges(field: NumericField, bins: int, rule: EdgeRule | list[float]) -
     return np.concatenate([ends[:1][ends[:1] < rule[0]], rule, ends[-1:][ends[-1:] > rule[-1]]])
 
 
-def warped_edges(
-    stats: Statistics, scaling: Scaling, edges: Sequence[NDArray[np.float64]]
-) -> list[NDArray[np.float32]]:
-    """Raw edges through the same arithmetic as the values: at least two a field, strictly increasing."""
-    centred = [narrow(own, field.center) for own, field in zip(edges, stats.numeric.values(), strict=True)]
-    padded = Bins([np.pad(own, (0, 2), "edge") if len(own) else np.zeros(2, np.float32) for own in centred]).edges
-    with torch.no_grad():
-        distinct = [np.unique(own) for own in scaling.warp(padded.T).T.numpy()]
-    return [own if len(own) > 1 else own + np.array([-0.5, 0.5], np.float32) * max(1, abs(own[0])) for own in distinct]
+def warp_values(stats: Statistics, scaling: Scaling, raw: Sequence[NDArray[np.float64]]) -> list[NDArray[np.float32]]:
+    """Each field's raw values, through the same arithmetic as the rows that will be compared with them."""
+    padded = np.zeros((max(1, *map(len, raw)), stats.width), np.float32)
+    for place, (own, field) in enumerate(zip(raw, stats.numeric.values(), strict=True)):
+        padded[: len(own), place] = narrow(own, field.center)
+    warped = scaling.warp(torch.from_numpy(padded)).numpy()
+    return [warped[: len(own), place] for place, own in enumerate(raw)]
+
+
+def as_bins(edges: Sequence[NDArray[np.float32]], most: int = 1) -> Bins:
+    """Without duplicates. A field with fewer than two edges gets one bin around its value."""
+    distinct = [np.unique(own) if len(own) else np.zeros(1, np.float32) for own in edges]
+    margin = np.array([-0.5, 0.5], np.float32)
+    return Bins([own if len(own) > 1 else own + margin * max(1, abs(own[0])) for own in distinct], most)

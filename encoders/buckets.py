@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from encoders.base import NumericEncoder, Size, small
-from encoders.binning import Edges, make_bins
+from encoders.binning import Edges, make_bins, warp_values
 from encoders.lookup import per_field, search, weighted_rows
 from encoders.scaling import Scalings, as_float32
 from fieldwise.statistics import Statistics
@@ -38,27 +38,26 @@ class LogBucket(NumericEncoder):
     It takes raw values. The benchmark's z-scores (`scaling: zscore`) put nearly all rows in one bucket.
     """
 
+    default_scaling = "raw"
     starts: Tensor
     row_of_step: Tensor
 
     def __init__(self, stats: Statistics, dim: int, *, scaling: Scalings = "raw") -> None:
         super().__init__(stats, dim, scaling)
         fields = list(stats.numeric.values())
-        points = np.zeros((max(1, *(len(field.summary.values) for field in fields)), len(fields)))
-        for place, field in enumerate(fields):
-            points[:, place] = np.resize(field.summary.values - field.center, len(points))
+        points = warp_values(stats, self.scaling, [field.summary.values for field in fields])
         shift, factor = self.scaling.lines.T
-        largest = ((self.scaling.warp(as_float32(points)).double().numpy() + shift) * factor).max()
+        largest = ((np.array([own.max(initial=0) for own in points]) + shift) * factor).max()
 
         # The token changes at these whole numbers. Searching them avoids a logarithm that runtimes round differently.
         steps = np.union1d([1, 2, 3], np.ceil(np.exp(np.sqrt(np.arange(2, int(log_token(largest)) + 3)))))
         starts = as_float32(steps / factor[:, None] - shift[:, None])
         self.register_buffer("starts", starts.nextafter(torch.tensor(-torch.inf)))
+        self.raw_edges = dict.fromkeys(stats.numeric, steps)
         tokens = np.concatenate([[0], log_token(steps[:-1]), [0]])
-        step_of_point = search(self.scaling.warp(as_float32(points)), self.starts).numpy()
         rows = np.full((len(fields), len(tokens)), UNKNOWN_ROW)
         for place, field in enumerate(fields):
-            seen = step_of_point[:, place]
+            seen = np.searchsorted(self.starts[place].numpy(), points[place])
             if field.summary.error:  # pooled points hide rare tokens, so all within the range count as seen
                 seen = np.arange(seen.min(), seen.max() + 1)
             known = np.setdiff1d(tokens[seen], [0])

@@ -66,6 +66,7 @@ class Bins(nn.Module):
     """Each field's own number of bins, padded to one shape."""
 
     edges: Tensor  # (fields, most + 1); the maximum repeats
+    raw_edges: dict[str, NDArray[np.float64]]  # where they are known; the audit probes them
     last: Tensor  # (fields,): the index of each field's last real bin
 
     def __init__(self, edges: Sequence[NDArray[np.float32]], most: int = 1) -> None:

@@ -1,6 +1,6 @@
 """NaryDis (Chen et al. 2022), following NumEmbBench: a value's digits in several bases."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -35,7 +35,7 @@ class NaryDisLite(NumericEncoder):
     def slots(self, x: Tensor) -> Tensor:
         """The digits of round(100 x) from the lowest up, then the sign: (batch, fields, bases, digits + 1)."""
         number = (self.scaling(x) * 100).round().clamp(-1e18, 1e18)[..., None, None]
-        digits = (torch.div(number.abs().long(), self.powers, rounding_mode="trunc").fmod(self.bases)).to(x.dtype)
+        digits = (number.abs().long() // self.powers % self.bases).to(x.dtype)
         slots = torch.cat([digits, (number < 0).to(x.dtype).expand(-1, -1, len(self.bases), -1)], dim=-1)
         is_zero = (slots.sum(dim=-1, keepdim=True) == 0).to(x.dtype)
         return torch.cat([slots[..., :1] + is_zero, slots[..., 1:]], dim=-1)
@@ -70,6 +70,9 @@ class NaryDis(NaryDisLite):
         self.contrastive = contrastive
         self.projection = relu_network([dim, 64, 64]).append(linear(64, 64)).requires_grad_(contrastive > 0)
         self.penalty: Tensor | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"penalty": None}  # part of the last batch's graph, which cannot be copied
 
     def observe(self, x: Tensor, missing: Tensor) -> None:
         self.steps += 1

@@ -56,6 +56,7 @@ class Plr(Periodic):
 class Pbld(NumericEncoder):
     """Cosines with learnt phases, projected, and then the value itself. After RealMLP (Holzmüller et al. 2024)."""
 
+    default_scaling = "robust"
     learning_rate_factor = 0.1
 
     def __init__(

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from encoders.base import NumericEncoder, Positive, Share, Size, small, uniform, zeros
-from encoders.binning import Edges, make_bins, raw_edges, warped_edges
+from encoders.binning import Edges, as_bins, make_bins, raw_edges, warp_values
 from encoders.lookup import Bins
 from encoders.scaling import Scalings
 from fieldwise.statistics import Statistics
@@ -131,17 +131,17 @@ class Deer(Interpolating):
         dim: int,
         *,
         bins: Size = 16,
-        edges: Edges = "quantile",
+        edges: Edges | None = None,
         temperature: Positive = 1.0,
         floor: Share = 0.0,
         published: bool = False,
         scaling: Scalings = "zscore",
     ) -> None:
         super().__init__(stats, dim, scaling)
-        raw = raw_edges(stats, bins, edges)
+        raw = raw_edges(stats, bins, edges or ("published" if published else "quantile"))
         if published:
             raw = [np.interp(np.linspace(0, len(e) - 1, bins + 1), np.arange(len(e)), e) if len(e) else e for e in raw]
-        self.bins = Bins(warped_edges(stats, self.scaling, raw), bins)
+        self.bins = as_bins(warp_values(stats, self.scaling, raw), bins)
         self.temperature, self.floor = temperature, floor
         start = self.bins.edges.double()
         nearest = (start - self.scaling.warp(torch.zeros(1, stats.width)).T).abs().argmin(dim=1, keepdim=True)

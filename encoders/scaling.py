@@ -32,11 +32,11 @@ class Scaling(nn.Module):
     factor: Tensor
     limit: Tensor
 
-    def __init__(self, stats: Statistics, scalings: Scalings) -> None:
+    def __init__(self, stats: Statistics, scalings: Scalings, otherwise: ScalingName = "zscore") -> None:
         super().__init__()
         by_field = per_field({"*": scalings} if isinstance(scalings, str) else scalings, stats.numeric, "scaling")
         fields = list(stats.numeric.values())
-        names = [by_field.get(field.name, "zscore") for field in fields]
+        names = [by_field.get(field.name, otherwise) for field in fields]
         self.lines = np.array([_line(field, name) for field, name in zip(fields, names, strict=True)])
         self.register_buffer("shift", as_float32(self.lines[:, 0]))
         self.register_buffer("factor", as_float32(self.lines[:, 1]))
@@ -83,7 +83,8 @@ class _Curve(nn.Module):
         self.register_buffer("applies", torch.tensor(applies))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.where(self.applies, self.bend(x), x)
+        # In float64, so that torch and ONNX Runtime round to the same float32 and fall in the same bin.
+        return torch.where(self.applies, self.bend(x.double()).to(x.dtype), x)
 
     def bend(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -97,9 +98,8 @@ class _SignedLog(_Curve):
         self.register_buffer("center", torch.tensor([field.center for field in fields], dtype=torch.float64))
 
     def bend(self, x: Tensor) -> Tensor:
-        # In float64, so that torch and ONNX Runtime round to the same float32 and fall in the same bin.
-        raw = x.double() + self.center
-        return (raw.sign() * (raw.abs() + 1).log()).to(x.dtype)
+        raw = x + self.center
+        return raw.sign() * (raw.abs() + 1).log()
 
 
 class Rank(_Curve):
@@ -120,7 +120,7 @@ class Rank(_Curve):
         self.register_buffer("levels", torch.from_numpy(levels))
 
     def bend(self, x: Tensor) -> Tensor:
-        return self.bins.interpolate(x, self.levels)[..., 0]
+        return self.bins.interpolate(x, self.levels.to(x.dtype), self.bins.edges.to(x.dtype))[..., 0]
 
 
 class _Robust(_Curve):

@@ -105,14 +105,7 @@ def _parse_numbers(text: Column, name: str) -> Column:
             return numbers
     except pa.ArrowInvalid:
         pass
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(text))
-    words = pc.if_else(pc.is_in(words, pa.array(NO_NUMBER)), None, words)
-    words = pc.if_else(pc.equal(words, "true"), "1", pc.if_else(pc.equal(words, "false"), "0", words))
-    readable = pc.match_substring_regex(words, _NUMBER)
-    numbers = pc.if_else(readable, words, None).cast(pa.float64())
-    # A hex id such as 68e1234 parses, but as infinity, which would then count as missing.
-    overflowed = pc.and_(pc.is_inf(numbers), pc.invert(pc.match_substring(words, "inf")))
-    bad = pc.or_kleene(pc.invert(readable), overflowed)
+    numbers, bad = read_numbers(text)
     if pc.any(bad).as_py():
         remedy = (
             "Correct them, or list the column under `categorical`. In a CSV file, declare a marker with "
@@ -120,6 +113,18 @@ def _parse_numbers(text: Column, name: str) -> Column:
         )
         refuse_values(name, text, bad, "are not numbers", remedy)
     return numbers
+
+
+def read_numbers(text: Column) -> tuple[Column, Column]:
+    """Text as float64, null where it says that there is no number, and a mask of what is neither."""
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(text))
+    words = pc.if_else(pc.is_in(words, pa.array(NO_NUMBER)), None, words)
+    words = pc.if_else(pc.equal(words, "true"), "1", pc.if_else(pc.equal(words, "false"), "0", words))
+    readable = pc.match_substring_regex(words, _NUMBER)
+    numbers = pc.if_else(readable, words, None).cast(pa.float64())
+    # A hex id such as 68e1234 parses, but as infinity, which would then count as missing.
+    overflowed = pc.and_(pc.is_inf(numbers), pc.invert(pc.match_substring(words, "inf")))
+    return numbers, pc.or_kleene(pc.invert(readable), overflowed)
 
 
 def to_tokens(column: Column, name: str) -> tuple[Column, NDArray[np.intp]]:
@@ -151,12 +156,18 @@ def _spell(values: Column, name: str) -> Column:
         whole = np.where(finite, numbers, 0).astype(np.int64)
         text = pc.if_else(whole == numbers, pa.array(whole).cast(pa.string()), values.cast(pa.string()))
         return pc.if_else(np.isnan(numbers), None, text).cast(pa.large_string())
+    if pa.types.is_timestamp(values.type):
+        # In UTC, to the digits that matter, so that no unit or zone changes the token and midnight is its date.
+        text = values.cast(pa.timestamp("us"), safe=False).cast(pa.large_string())
+        return pc.replace_substring_regex(text, r"( 00:00:00)?\.0+$", "")
     try:
         text = values.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise InputError(f"Column {name!r} holds {values.type} that is not text. Convert it to text.") from None
     if pa.types.is_integer(values.type):
         return text
+    if pa.types.is_decimal(values.type):
+        text = pc.replace_substring_regex(text, r"^0E-[0-9]+$", "0")
     if pc.any(pc.match_substring_regex(text, "|".join([WHOLE_NUMBER, *BOOLEANS.values()]))).as_py():
         text = pc.replace_substring_regex(text, WHOLE_NUMBER, r"\1")
         for token, spellings in BOOLEANS.items():

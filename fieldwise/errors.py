@@ -1,13 +1,22 @@
 """Failures that a user can act on, each with the exit code that a scheduler sees."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 
 class FieldwiseError(Exception):
     """A failure that a retry may cure."""
 
     exit_code = 1
+
+    def to_report(self) -> dict[str, Any]:
+        """As JSON, for a scheduler or for another process."""
+        return {"error": str(self), "exit_code": self.exit_code}
+
+    @staticmethod
+    def from_report(report: Mapping[str, Any]) -> "FieldwiseError":
+        return (InputError if report["exit_code"] == InputError.exit_code else FieldwiseError)(report["error"])
 
 
 class InputError(FieldwiseError, ValueError):
@@ -26,6 +35,6 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
 
 def listing(names: Iterable[str], most: int = 8) -> str:
     """Quoted names, cut short so that a message stays readable at hundreds of fields."""
-    quoted = [repr(name if len(name) <= 80 else name[:77] + "...") for name in names]
+    quoted = [repr(name if len(name) <= 80 else name[:77] + "...") for name in map(str, names)]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest or "(none)"

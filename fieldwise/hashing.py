@@ -1,21 +1,24 @@
 """Hashes of rows that depend on their values alone: not on file format, column type, partitioning or machine."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import mmh3
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.columns import Column, to_numbers, to_tokens
+from fieldwise.columns import Column, is_text, read_numbers, to_numbers, to_tokens
 
 Hashes = NDArray[np.uint64]
 
 
-def hash_rows(columns: Mapping[str, Column], names: Sequence[str], numeric: Collection[str] = ()) -> Hashes:
-    """One hash a row. Columns in `numeric` count by value, and the others by token."""
+def hash_rows(
+    columns: Mapping[str, Column], names: Sequence[str], hash_column: Callable[[Column, str], Hashes]
+) -> Hashes:
+    """One hash a row, whatever the order of the columns."""
     hashes = np.zeros(len(columns[names[0]]), np.uint64)
     for name in sorted(names):
-        hashes = _mix(hashes ^ (_number_bits if name in numeric else hash_tokens)(columns[name], name))
+        hashes = _mix(hashes ^ hash_column(columns[name], name))
     return hashes
 
 
@@ -26,15 +29,29 @@ def hash_tokens(column: Column, name: str) -> Hashes:
     return np.frombuffer(digests, "<u8")[::2][places]
 
 
+def hash_values(column: Column, name: str) -> Hashes:
+    """Like `hash_tokens`, but a number counts by its value, be it stored as a number or as text."""
+    kind = column.type
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+        return np.zeros(len(column), np.uint64)
+    if pa.types.is_temporal(kind):
+        return hash_tokens(column, name)
+    if not is_text(column):
+        return _bits(to_numbers(column, name))
+    tokens, places = to_tokens(column, name)
+    numbers, is_word = read_numbers(tokens)
+    words = is_word.fill_null(False).to_numpy(zero_copy_only=False)
+    return np.where(words, hash_tokens(tokens, name), _bits(numbers.to_numpy(zero_copy_only=False)))[places]
+
+
 def to_unit(hashes: Hashes) -> NDArray[np.float64]:
     """Evenly spread over [0, 1)."""
     return (hashes >> np.uint64(11)) * 2.0**-53
 
 
-def _number_bits(column: Column, name: str) -> Hashes:
-    numbers = to_numbers(column, name).astype(np.float64) + 0.0  # one zero, and below, one missing value
-    numbers[~np.isfinite(numbers)] = np.inf
-    return numbers.view(np.uint64)
+def _bits(numbers: NDArray[np.floating]) -> Hashes:
+    """With one zero, and one missing value."""
+    return np.where(np.isfinite(numbers), numbers.astype(np.float64) + 0.0, np.inf).view(np.uint64)
 
 
 def _mix(bits: Hashes) -> Hashes:

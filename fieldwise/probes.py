@@ -1,5 +1,7 @@
 """Synthetic rows at the values where two implementations of the preprocessing are most likely to part."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -8,28 +10,44 @@ from fieldwise.numeric_field import REPORTED_BINS, NumericField
 from fieldwise.statistics import Statistics
 from fieldwise.vocabulary import Vocabulary
 
-ORDINARY_ROWS = 512
+MIN_ROWS = 512
 WILD_VALUES = (np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, 1e-40, 1e30, -1e30, 1e39, -1e39, 1e300, -1e300)
-AWKWARD_TOKENS = (None, "", " ", "None", "nan", "7", "7.0", "-7.00", "7.5", "True", "FALSE", "never seen \u00e9\u4e16")
+AWKWARD_TOKENS = (
+    None,
+    "",
+    " ",
+    "None",
+    "nan",
+    "7",
+    "7.0",
+    "-7.00",
+    "7.5",
+    "007",
+    "00",
+    "True",
+    "FALSE",
+    "never seen \u00e9\u4e16",
+)
 
 
-def make_probes(stats: Statistics) -> pa.Table:
+def make_probes(stats: Statistics, model_edges: Mapping[str, NDArray[np.float64]] | None = None) -> pa.Table:
     """Edges and their neighbours, missing values and odd categories; the last rows are wild in every field."""
-    generator = np.random.default_rng(0)
+    generator, own = np.random.default_rng(0), model_edges or {}
+    values = {name: _numbers(field, own.get(name, np.empty(0))) for name, field in stats.numeric.items()}
+    rows = max([MIN_ROWS, *map(len, values.values())])
     numeric = {
-        name: np.concatenate([generator.permutation(np.resize(_numbers(field), ORDINARY_ROWS)), WILD_VALUES])
-        for name, field in stats.numeric.items()
+        name: np.concatenate([generator.permutation(np.resize(numbers, rows)), WILD_VALUES])
+        for name, numbers in values.items()
     }
-    rows = ORDINARY_ROWS + len(WILD_VALUES)
     categorical = {
-        name: pa.array(generator.permutation(np.resize(_tokens(field), rows)), pa.string())
+        name: pa.array(generator.permutation(np.resize(_tokens(field), rows + len(WILD_VALUES))), pa.string())
         for name, field in stats.categorical.items()
     }
     return pa.table(numeric | categorical)
 
 
-def _numbers(field: NumericField) -> NDArray[np.float64]:
-    edges = field.edges(REPORTED_BINS)
+def _numbers(field: NumericField, model_edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    edges = np.union1d(field.edges(REPORTED_BINS), model_edges)
     narrowed = edges.clip(-1e38, 1e38).astype(np.float32)
     neighbours = [np.nextafter(values, side) for values in (edges, narrowed) for side in (-np.inf, np.inf)]
     beyond = [edges[:1] - field.scale, edges[-1:] + field.scale]

@@ -1,5 +1,6 @@
 """From the names and patterns of a config to the columns they mean."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -28,6 +29,11 @@ class FieldPlan:
     @property
     def names(self) -> list[str]:
         return [*self.numeric, *self.categorical]
+
+
+def is_row_number(name: str) -> bool:
+    """Whether pandas would have given this name to a saved index, which leaks the label of sorted rows."""
+    return bool(re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", str(name)))
 
 
 def matching(pattern: str, names: Collection[str], key: str) -> list[str]:
@@ -69,7 +75,7 @@ def plan_fields(
             if entry in role_of:
                 raise InputError(f"`{key}` lists {entry!r}, which is the {role_of[entry]}. Take it out of `{key}`.")
             for name in matching(entry, known, key):
-                if name == entry or (name not in role_of and name not in skipped):
+                if name == entry or (name not in role_of and name not in skipped and not is_row_number(name)):
                     claims[key][name] = max(_specificity(entry, known), claims[key].get(name, -1))
 
     as_numeric, as_categorical = claims["numeric"], claims["categorical"]

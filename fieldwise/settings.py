@@ -2,7 +2,8 @@
 
 import codecs
 from datetime import UTC, date, datetime, time
-from typing import Annotated, Any, Literal, Self, TypeVar
+from types import NoneType
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     AliasChoices,
@@ -32,7 +33,8 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_keys(cls, given: Any) -> Any:
+    def _check_keys(cls, given: Any) -> Any:
+        """Name an unknown key. A key left empty takes its default, unless null is a value of its own there."""
         if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
             known = set(cls.model_fields)
             for field in cls.model_fields.values():
@@ -41,6 +43,8 @@ class Section(BaseModel):
             for key in given:
                 if key not in known:
                     raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), cls.model_fields)}")
+            takes_null = {key for key, field in cls.model_fields.items() if NoneType in get_args(field.annotation)}
+            return {key: value for key, value in given.items() if value is not None or key in takes_null}
         return given
 
 
@@ -172,11 +176,11 @@ class Component(Section):
 
 
 class EncoderSettings(Component):
-    name: str = "ple_b"
+    name: str = "knots"
 
 
 class BackboneSettings(Component):
-    name: str = "dnn"
+    name: str = "ensemble"
 
 
 class ModelSettings(Section):
@@ -184,7 +188,7 @@ class ModelSettings(Section):
     field_encoders: dict[str, EncoderSettings] = {}
     scaling: str | dict[str, str] | None = None
     backbone: BackboneSettings = BackboneSettings()
-    dim: int = Field(default=16, ge=1, le=1024)
+    dim: int | None = Field(default=None, ge=1, le=1024)
 
 
 class TrainSettings(Section):
@@ -192,15 +196,16 @@ class TrainSettings(Section):
     engine: Literal["ddp", "horovod"] = "ddp"
     reader: Literal["arrow", "petastorm"] = "arrow"
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    epochs: int = Field(default=30, ge=1)
-    patience: int = Field(default=2, ge=1)
+    epochs: int = Field(default=100, ge=1)
+    patience: int | None = Field(default=None, ge=1)
     batch_size: int | None = Field(default=None, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
-    average: Share = 0.98
+    plateau_factor: float = Field(default=1.0, gt=0, le=1)
+    average: Share | None = None
     clip: float = Field(default=10.0, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**32)
-    stall_seconds: float = Field(default=1800, gt=0)
+    stall_seconds: float = Field(default=1800, gt=0, le=1e7)
 
 
 class SparkSettings(Section):

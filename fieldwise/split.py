@@ -1,6 +1,7 @@
 """Which of train, valid and test each row belongs to."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
@@ -13,35 +14,57 @@ from numpy.typing import NDArray
 from fieldwise.columns import Column, is_text, refuse_values, to_choices, to_numbers
 from fieldwise.config import Config
 from fieldwise.errors import InputError
-from fieldwise.hashing import hash_rows, to_unit
-from fieldwise.roles import FieldPlan
+from fieldwise.hashing import hash_rows, hash_tokens, hash_values, to_unit
+from fieldwise.roles import is_row_number
 from fieldwise.settings import SplitSettings
 from fieldwise.shards import SPLITS
 
 TRAIN, VALID, TEST = range(3)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Split:
     settings: SplitSettings
     columns: list[str]
-    by_value: frozenset[str] = frozenset()
+    by_contents: bool = False
 
     @classmethod
-    def of(cls, config: Config, fields: FieldPlan) -> Self:
+    def of(cls, config: Config, source_columns: Sequence[str]) -> Self:
         split = config.split
         if named := split.column or split.time:
             return cls(split, [named])
         if keys := split.hash or config.key:
             return cls(split, keys)
-        # Without the label, so that rows that differ only in it stay on one side.
-        return cls(split, fields.names, frozenset(fields.numeric))
+        # Every column, so that the choice of fields moves no row; but not the label, which must not decide a side.
+        contents = [name for name in source_columns if name != config.label and not is_row_number(name)]
+        return cls(split, contents, by_contents=True)
+
+    def check_shares(self, rows: Mapping[str, int]) -> None:
+        """A hash of few distinct keys cannot give the shares that were asked for."""
+        split, total = self.settings, sum(rows.values())
+        if split.column or split.time:
+            return
+        for name, share in (("valid", split.valid), ("test", split.test)):
+            if abs(rows[name] - share * total) > share * total / 2 + 20:
+                log.warning(
+                    "The %s split has %.0f%% of the rows, not %.0f%%: what is hashed has few distinct values. "
+                    "Set `key` or `split.hash` to a column with many.",
+                    name,
+                    100 * rows[name] / total,
+                    100 * share,
+                )
 
     def describe(self) -> dict[str, Any]:
         split = self.settings
         if split.column or split.time:
             return split.model_dump(mode="json", exclude={"hash", "valid", "test"}, exclude_none=True)
-        return {"hash": self.columns, "valid": split.valid, "test": split.test}
+        return {
+            "hash": "all columns but the label" if self.by_contents else self.columns,
+            "valid": split.valid,
+            "test": split.test,
+        }
 
     def assign(self, columns: Mapping[str, Column]) -> NDArray[np.int8]:
         """`TRAIN`, `VALID` or `TEST` for each row."""
@@ -56,7 +79,7 @@ class Split:
             positions = _read_times(columns[split.time], split.time, as_numbers=isinstance(starts[0], float))
             starts = [start if isinstance(start, float) else _microseconds(start) for start in starts]
         else:
-            positions = to_unit(hash_rows(columns, self.columns, self.by_value))
+            positions = to_unit(hash_rows(columns, self.columns, hash_values if self.by_contents else hash_tokens))
             starts = [1 - split.test - split.valid, 1 - split.test]
         return np.searchsorted(starts, positions, side="right").astype(np.int8)
 

@@ -33,6 +33,7 @@ CONVENTIONS = {
     "missing": "null, NaN, the infinities and the sentinels; replaced by `fill` where that is set",
     "ids": "0 missing or empty, 1 unseen, then the tokens in order, or 2 + murmur3_32(utf8, seed 42) % buckets",
 }
+READ_AS_MISSING = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "<NA>"}
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +94,12 @@ class Statistics:
             by_oddity[field.oddity].append(name)
         for oddity in filter(None, by_oddity):
             log.warning("In the train rows, %s: %s.", oddity, listing(by_oddity[oddity]))
+        if marked := [name for name, field in categorical.items() if not READ_AS_MISSING.isdisjoint(field.tokens)]:
+            log.warning(
+                "%s: text such as 'NA' or 'None' is a category here, but pandas reads it as missing. "
+                "If it means missing, list it under `source.options.missing`.",
+                listing(marked),
+            )
         return cls(rows, positives, numeric, categorical, origin)
 
     @cached_property

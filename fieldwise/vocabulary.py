@@ -18,6 +18,7 @@ MISSING_ID = 0  # null, NaN and empty text
 UNSEEN_ID = 1  # not in the vocabulary: new, too rare, or past the size cap
 FIRST_ID = 2
 HASH_SEED = 42
+PADDED_NUMBER = "^0+([1-9][0-9]{0,17}|0)$"
 
 TOKEN_COUNTS = pa.schema([("token", pa.large_string()), ("count", pa.int64())])
 
@@ -72,7 +73,9 @@ class Vocabulary:
     def ids(self, column: Column) -> NDArray[np.int32]:
         tokens, places = self.read(column)
         if self.buckets:
-            hashes = (mmh3.hash(token, HASH_SEED, signed=False) for token in tokens.to_pylist())
+            # With no vocabulary to tell how training spelt a number, "007" and 7 must share a bucket.
+            unpadded = pc.replace_substring_regex(tokens, PADDED_NUMBER, r"\1")
+            hashes = (mmh3.hash(token, HASH_SEED, signed=False) for token in unpadded.to_pylist())
             ids = np.fromiter(hashes, np.int64, len(tokens)) % self.buckets + FIRST_ID
         else:
             ids = pc.index_in(tokens, self._token_array).fill_null(UNSEEN_ID - FIRST_ID).to_numpy() + FIRST_ID

@@ -7,6 +7,7 @@ from typing import Any
 from fieldwise import storage
 from fieldwise.bundle import Bundle
 from fieldwise.errors import InputError
+from fieldwise.shards import Shards
 from fieldwise.stages import MANIFEST, Stage, current_bundle, read_manifest, relative, resolve, write_manifest
 from jobs.workspace import Workspace
 
@@ -16,27 +17,27 @@ REPORT = "report.html"
 log = logging.getLogger(__name__)
 
 
-def audit_bundle(output: str, bundle: Bundle, reuse: bool) -> dict[str, Any]:
+def audit_bundle(output: str, bundle: Bundle, reuse: bool, shards: Shards | None = None) -> dict[str, Any]:
     """The verdict and the report's path. With `reuse`, a bundle that passed every audit is not tried again."""
     stage = Stage(output, "audits", FORMAT_VERSION, bundle.id)
     earlier = stage.finished()
     folder = (
         earlier[0]
         if reuse and earlier and all(read_manifest(f)["passed"] for f in earlier)
-        else _audit(stage, output, bundle)
+        else _audit(stage, output, bundle, shards)
     )
     verdict = {key: value for key, value in read_manifest(folder).items() if key != "format_version"}
     return verdict | {"data_docs": resolve(output, verdict["data_docs"]), "report": f"{folder}/{REPORT}"}
 
 
-def _audit(stage: Stage, output: str, bundle: Bundle) -> str:
+def _audit(stage: Stage, output: str, bundle: Bundle, shards: Shards | None) -> str:
     from expectations.parity import judge_parity
     from fieldwise.scorer import Scorer
     from jobs.report import render_run
     from training.audit import compare_bundle
     from training.runs import StoredModel
 
-    model = StoredModel(output, resolve(output, bundle.description["trained"]))
+    model = StoredModel(output, resolve(output, bundle.description["trained"]), shards)
     if not storage.exists(f"{model.folder}/{MANIFEST}"):
         raise InputError(f"{bundle.folder} came from the model {model.folder}, which is not there. Check `output`.")
     log.info("Auditing the bundle")

@@ -26,12 +26,11 @@ def execute(name: str, config: str, overrides: Sequence[str] | None, as_json: bo
     job = import_module(f"jobs.{name}")
     try:
         result = _run(job, config, overrides or (), arguments)
-    except (FieldwiseError, OSError) as error:
-        code = getattr(error, "exit_code", 1)
+    except FieldwiseError as error:
         print(f"Error: {error}", file=sys.stderr)
         if as_json:
-            print(json.dumps({"error": str(error), "exit_code": code}), file=stdout, flush=True)
-        sys.exit(code)
+            print(json.dumps(error.to_report()), file=stdout, flush=True)
+        sys.exit(error.exit_code)
     if result is not None:  # only rank 0 has one
         print(json.dumps(result, allow_nan=False) if as_json else job.describe(result), file=stdout, flush=True)
         if result.get("passed") is False:
@@ -47,6 +46,8 @@ def _run(job: Any, config: str, overrides: Sequence[str], arguments: dict[str, A
     try:
         with Workspace(load_config(config, overrides)) as workspace:
             return job.run(workspace, **arguments)
+    except OSError as error:
+        raise FieldwiseError(str(error)) from error
     except ModuleNotFoundError as error:
         if extra := _EXTRA_WITH.get(str(error.name)):
             raise InputError(f"This job needs {error.name}. Install Fieldwise with its `{extra}` extra.") from None

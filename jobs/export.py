@@ -3,7 +3,8 @@
 import logging
 from typing import TYPE_CHECKING, Any
 
-from fieldwise.bundle import FORMAT_VERSION
+from fieldwise.bundle import FORMAT_VERSION, Bundle
+from fieldwise.errors import InputError
 from fieldwise.stages import Stage, relative
 from jobs.train import ensure_model
 from jobs.workspace import Workspace
@@ -17,14 +18,17 @@ log = logging.getLogger(__name__)
 def ensure_bundle(model: "StoredModel") -> str:
     trained = relative(model.output, model.folder)
     stage = Stage(model.output, "bundles", FORMAT_VERSION, trained)
-    if finished := stage.finished():
-        return finished[0]
+    for finished in stage.finished():
+        try:
+            return Bundle.read(finished).folder
+        except InputError as damage:
+            log.warning("%s", damage)
     from training.export import export_bundle
 
     log.info("Exporting the bundle")
     with stage.attempt() as folder:
         lineage = {"trained": trained, "model": model.manifest["model"], "metrics": model.manifest["metrics"]}
-        export_bundle(model.load(), model.shards.statistics, folder, lineage)
+        export_bundle(model.load_as_trained(), model.shards.statistics, folder, lineage)
     return folder
 
 

@@ -12,7 +12,7 @@ def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | Non
     if not (model := train.ensure_model(workspace, shards)):
         return None
     output, bundle = workspace.config.output, export.ensure_bundle(model)
-    verdict = audit.audit_bundle(output, Bundle.read(bundle), reuse=True)
+    verdict = audit.audit_bundle(output, Bundle.read(bundle), reuse=True, shards=model.shards)
     if verdict["passed"]:
         publish(output, bundle, verdict["report"])
     return train.summarise(model) | verdict | {"bundle": bundle}

@@ -1,5 +1,6 @@
 """`fieldwise score`"""
 
+from contextlib import nullcontext
 from typing import Any
 
 from fieldwise import storage
@@ -11,7 +12,7 @@ from jobs.workspace import Workspace
 
 def run(workspace: Workspace, input: str, output: str, bundle: str | None = None) -> dict[str, Any]:
     from pipelines.delta_tables import check_replaceable, replace_table
-    from pipelines.scoring import score_rows
+    from pipelines.scoring import score_rows, with_whole_numbers
     from pipelines.snapshot import pin_like
     from pipelines.source import open_table
 
@@ -22,10 +23,11 @@ def run(workspace: Workspace, input: str, output: str, bundle: str | None = None
             raise InputError(
                 f"--output {output} lies within the {name}, where it would be read as data. Put it beside."
             )
-    table = open_table(workspace.spark, pin_like(config.source, input, workspace.spark))
-    scores = score_rows(table, input, model, config.key)
+    snapshot = pin_like(config.source, input, workspace.spark)
+    scores = score_rows(open_table(workspace.spark, snapshot), input, model, config.key)
     check_replaceable(workspace.spark(), output, "score")
-    return {"rows": replace_table(scores, output, "score"), "table": output, "bundle": model.folder}
+    with with_whole_numbers(scores) if snapshot.format == "csv" else nullcontext(scores) as typed:
+        return {"rows": replace_table(typed, output, "score"), "table": output, "bundle": model.folder}
 
 
 def describe(result: dict[str, Any]) -> str:

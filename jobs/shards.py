@@ -29,9 +29,9 @@ def ensure_shards(workspace: Workspace) -> Shards:
     from pipelines.statistics import count_values
 
     source, stats, names = workspace.table, Statistics.load(stats_folder), list(dict.fromkeys(config.metrics.slices))
-    split = Split.of(config, config.plan_fields(source.columns))
+    split = Split.of(config, source.columns)
     log.info("Writing shards: %s rows", f"{sum(fitted['rows'].values()):,}")
-    counts = count_values(source, names, MAX_SLICE_VALUES) if names else []
+    counts = count_values(source, names, stats.numeric, MAX_SLICE_VALUES) if names else []
     slices = [Vocabulary.from_counts(*pair, 1, MAX_SLICE_VALUES, None) for pair in zip(names, counts, strict=True)]
     packer = Packer(stats.rules, config.label, config.weight, config.metrics.group, slices)
     with stage.attempt() as table:

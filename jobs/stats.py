@@ -15,7 +15,8 @@ log = logging.getLogger(__name__)
 def stats_stage(workspace: Workspace) -> Stage:
     config = workspace.config
     settings = config.model_dump(include={"label", "key", "weight", "numeric", "categorical", "split", "statistics"})
-    return Stage(config.output, "stats", statistics.FORMAT_VERSION, workspace.snapshot.fingerprint, settings)
+    time_zone = config.spark.conf.get("spark.sql.session.timeZone")  # `source.where` reads times in it
+    return Stage(config.output, "stats", statistics.FORMAT_VERSION, workspace.snapshot.fingerprint, settings, time_zone)
 
 
 def ensure_stats(workspace: Workspace) -> str:
@@ -28,7 +29,7 @@ def ensure_stats(workspace: Workspace) -> str:
 
     config, snapshot = workspace.config, workspace.snapshot
     fields = config.plan_fields(workspace.table.columns)
-    split = Split.of(config, fields)
+    split = Split.of(config, workspace.table.columns)
     origin = {
         "source": snapshot.name,
         "format": snapshot.format,
@@ -41,6 +42,7 @@ def ensure_stats(workspace: Workspace) -> str:
     log.info("Fitting statistics: %d numeric and %d categorical fields", len(fields.numeric), len(fields.categorical))
     with stage.attempt() as folder:
         fit = fit_statistics(workspace.table, fields, config.label, split, origin)
+        split.check_shares(fit.rows)
         fit.statistics.save(folder)
         write_statistics_table(workspace.spark(), fit.statistics, f"{folder}/table")
         snapshot.check_unchanged()

@@ -1,8 +1,9 @@
 """`fieldwise train`"""
 
+import json
 from typing import TYPE_CHECKING, Any
 
-from fieldwise.errors import InputError
+from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import TrainSettings
 from fieldwise.shards import Shards
 from jobs.shards import ensure_shards
@@ -38,7 +39,7 @@ def ensure_model(workspace: Workspace, shards_path: str | None) -> "StoredModel 
         engine.close()
     elif not stage.finished():
         launch_ranks(config.output, shards, config.model, train)
-    return None if engine and engine.rank else StoredModel(config.output, stage.finished()[0])
+    return None if engine and engine.rank else StoredModel(config.output, stage.finished()[0], shards)
 
 
 def _check_agrees(train: TrainSettings, key: str, launched: str | int) -> None:
@@ -47,11 +48,20 @@ def _check_agrees(train: TrainSettings, key: str, launched: str | int) -> None:
 
 
 def _find_shards(workspace: Workspace, path: str | None, engine: "Engine | None") -> Shards:
-    if path is None:
-        path = "" if engine and engine.rank else ensure_shards(workspace).table
-        workspace.release_spark()
-        path = engine.share(path) if engine else path
-    return Shards.open(path)
+    found: dict[str, Any] = {"table": path}
+    if path is None and not (engine and engine.rank):
+        try:
+            with workspace:  # leaving it gives a cluster's executors back before hours of training
+                found = {"table": ensure_shards(workspace).table}
+        except FieldwiseError as error:
+            if not engine:
+                raise
+            found = error.to_report()
+    # The other ranks have waited for rank 0, and must share its fate.
+    found = json.loads(engine.share(json.dumps(found))) if engine else found
+    if "error" in found:
+        raise FieldwiseError.from_report(found)
+    return Shards.open(found["table"])
 
 
 def summarise(model: "StoredModel") -> dict[str, Any]:

@@ -23,10 +23,11 @@ class Workspace:
         return self
 
     def __exit__(self, *error: Any) -> None:
+        self._spark = None
         self._cleanup.__exit__(*error)
 
     def spark(self) -> "SparkSession":
-        """The caller's active session, or one that starts now and lasts until `release_spark`."""
+        """The caller's active session, or one that starts now and lasts until the `with` block ends."""
         if self._spark is None:
             from pyspark.sql import SparkSession
 
@@ -38,11 +39,6 @@ class Workspace:
                 self._cleanup.callback(self._spark.stop)
             self._cleanup.enter_context(spark_errors())
         return self._spark
-
-    def release_spark(self) -> None:
-        """Give a cluster's executors back before hours of training."""
-        self._cleanup.close()
-        self._spark = None
 
     @cached_property
     def snapshot(self) -> "Snapshot":

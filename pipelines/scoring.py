@@ -1,16 +1,22 @@
 """Score a table with a bundle."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
+from itertools import compress
 
 import pyarrow as pa
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
 from fieldwise.bundle import Bundle
 from fieldwise.columns import require_columns
 from fieldwise.errors import InputError
 from fieldwise.scorer import Scorer
 from pipelines.scan import Batches, Table
+from pipelines.session import quoted
 
 SCORE = "score"
 
@@ -33,6 +39,18 @@ def score_rows(table: Table, name: str, bundle: Bundle, key: Sequence[str]) -> D
             yield from block.select(kept).append_column(SCORE, [scorer.predict(block)]).to_batches(10_000)
 
     return scan.map(score, schema)
+
+
+@contextmanager
+def with_whole_numbers(scores: DataFrame) -> Iterator[DataFrame]:
+    """For CSV input, where all is text: a column becomes integers if that changes no value, as it would "007"."""
+    text = {field.name: F.col(quoted(field.name)) for field in scores.schema if field.dataType == StringType()}
+    try:
+        checks = (F.bool_and(column.rlike(r"\A(0|-?[1-9][0-9]{0,17})\z")) for column in text.values())
+        is_whole = scores.persist(StorageLevel.DISK_ONLY).agg(F.count("*"), *checks).collect()[0][1:]
+        yield scores.withColumns({name: text[name].cast("long") for name in compress(text, is_whole)})
+    finally:
+        scores.unpersist()
 
 
 @lru_cache(maxsize=1)

@@ -61,7 +61,13 @@ def start_spark(settings: SparkSettings) -> SparkSession:
         conf[key] = f"{conf[key]},{value}" if key in ("spark.jars", "spark.sql.extensions") and key in conf else value
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    return SparkSession.builder.config(map=conf).getOrCreate()
+    try:
+        return SparkSession.builder.config(map=conf).getOrCreate()
+    except (PySparkException, Py4JJavaError) as error:
+        raise InputError(
+            f"Spark did not start: {_root_cause(error)}. "
+            "Check `spark.master`, `spark.conf`, and that Java is 17 or later."
+        ) from error
 
 
 @contextmanager
@@ -74,12 +80,18 @@ def spark_errors() -> Iterator[None]:
         if raised := re.search(r"fieldwise\.errors\.InputError: (.*)", text):
             raise InputError(raised[1]) from error
         if found := _BAD_DATA.search(text):
-            raise InputError(f"Spark cannot read the data: {found[0][:600]}") from error
-        causes = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Error|Exception): .*", text, re.MULTILINE)
-        cause = causes[-1] if causes else first_line(error)
+            merging = "CANNOT_MERGE" in found[1]
+            remedy = "Give each column one type in all files." if merging else "Correct the data or `source.where`."
+            cause = _root_cause(error) if merging else found[0][:600].rstrip(".")
+            raise InputError(f"Spark cannot read the data: {cause}. {remedy}") from error
         raise FieldwiseError(
-            f"Spark failed: {cause[:600].rstrip('.')}. Set spark.log.level under `spark.conf` for more."
+            f"Spark failed: {_root_cause(error)}. Set spark.log.level under `spark.conf` for more."
         ) from error
+
+
+def _root_cause(error: Exception) -> str:
+    causes = re.findall(r"^(?:Caused by: |: )?(?:[\w$]+\.)*([\w$]+(?:Error|Exception): .*)", str(error), re.MULTILINE)
+    return str(causes[-1] if causes else first_line(error))[:600].rstrip(".")
 
 
 def first_line(error: Exception) -> str:

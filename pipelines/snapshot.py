@@ -41,19 +41,10 @@ class Snapshot:
 
     @property
     def fingerprint(self) -> str:
-        where = self.source.where or ""
-        reads_clock = re.search(r"(?i)\b(current_(date|timestamp)|curdate|now|localtimestamp|unix_timestamp)\b", where)
-        today = datetime.now(UTC).date() if reads_clock else None
-        return storage.digest(
-            self.name,
-            self.format,
-            self.version,
-            self.commit,
-            self.files,
-            where,
-            today,
-            self.source.options.model_dump(),
-        )
+        source = self.source
+        today = datetime.now(UTC).date() if re.search(r"(?i)\b(current_date|curdate)\b", source.where or "") else None
+        pinned = (self.name, self.format, self.version, self.commit, self.files)
+        return storage.digest(pinned, source.where, today, source.options.model_dump())
 
     def check_unchanged(self) -> None:
         """A Delta version cannot change, but a plain file can be rewritten while a job reads it."""
@@ -118,7 +109,8 @@ def _pin_files(source: SourceSettings, location: str) -> Snapshot:
         for folder in {parent for file in files for parent in _parents(file.location)}:
             if storage.exists(f"{folder}/{DELTA_LOG}"):
                 raise _inside_delta(location, folder, "parquet")
-    return Snapshot(source, formats.pop(), files=tuple(files))
+    # Spark writes an empty file for a partition without rows.
+    return Snapshot(source, formats.pop(), files=tuple([file for file in files if file.bytes] or files))
 
 
 def _list_files(location: str) -> list[SourceFile]:

@@ -121,12 +121,16 @@ def _filter(rows: DataFrame, where: str) -> DataFrame:
         rows = rows.where(where)
     except AnalysisException as error:
         raise InputError(f"`source.where` is no valid SQL condition on the source: {first_line(error)}") from None
-    if not _condition(rows).deterministic():
-        raise InputError(
-            "`source.where` is random, so each stage would read other rows. "
-            "Sample by a hash instead, such as pmod(hash(request_id), 10) = 0."
-        )
-    return rows
+    condition = _condition(rows)
+    if not condition.deterministic():
+        problem = "is random. Sample by a hash instead, such as pmod(hash(request_id), 10) = 0."
+    elif re.search(r"(?i)\b(current_timestamp|localtimestamp|current_time)\b|\b(now|unix_timestamp)\( *\)", where):
+        problem = "reads the clock. Use current_date(), or pass the time with --set."
+    elif re.search(r"(scalar-subquery|list|exists)#\d", condition.toString()):
+        problem = "reads another table, whose version is not pinned. Join it into the source beforehand."
+    else:
+        return rows
+    raise InputError(f"Every stage must read the same rows, but `source.where` {problem}")
 
 
 def _plan(rows: DataFrame) -> Any:

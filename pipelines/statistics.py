@@ -1,6 +1,6 @@
 """Fit statistics in one scan: tasks summarise their rows, other tasks merge, and the driver gets one line a field."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -67,7 +67,7 @@ def fit_statistics(table: Table, fields: FieldPlan, label: str, split: Split, or
     return Fit(statistics, rows)
 
 
-def count_values(table: Table, columns: Sequence[str], most: int) -> list[pa.Table]:
+def count_values(table: Table, columns: Sequence[str], numeric: Collection[str], most: int) -> list[pa.Table]:
     """The most frequent tokens of each column, over all rows."""
 
     def count(task: int, blocks: Iterator[pa.Table]) -> Batches:
@@ -75,7 +75,7 @@ def count_values(table: Table, columns: Sequence[str], most: int) -> list[pa.Tab
             for place, name in enumerate(columns):
                 yield _token_lines(place, task, count_tokens(block[name], name))
 
-    return _top_tokens(table.scan(columns).map(count, _LINES), len(columns), 1, most)
+    return _top_tokens(table.scan(columns, numeric).map(count, _LINES), len(columns), 1, most)
 
 
 def _summarise(fields: FieldPlan, label: str, split: Split, task: int, blocks: Iterator[pa.Table]) -> Batches:

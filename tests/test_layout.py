@@ -50,7 +50,7 @@ def test_the_command_line_loads_no_heavy_library_until_a_job_runs():
 def test_example_configs_are_valid(path):
     from training.model import resolve_settings
 
-    assert resolve_settings(load_config(path).model)["dim"] > 0
+    assert resolve_settings(load_config(path).model)["encoder"]["bins"] >= 16
 
 
 @pytest.mark.parametrize(

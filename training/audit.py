@@ -12,8 +12,8 @@ from fieldwise.parity import Outputs, compare
 from fieldwise.probes import make_probes
 from fieldwise.scorer import Scorer
 from fieldwise.shards import SPLITS, Shards, damaged_shard, from_binary, raw_sample_path, read_row_group
-from training.export.reference import probabilities, score_tolerance
 from training.model import ClickModel
+from training.reference import probabilities, score_tolerance
 
 
 def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> pa.Table:
@@ -21,7 +21,8 @@ def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> pa.Tabl
     stats, layout = shards.statistics, shards.layout
     shards.check_files()
     samples = [_read_sample(shards, split) for split in SPLITS if storage.exists(raw_sample_path(shards.table, split))]
-    probes = make_probes(stats)
+    edges = {name: own for part in model.modules() for name, own in getattr(part, "raw_edges", {}).items()}
+    probes = make_probes(stats, edges)
     cases = {"probes": (probes, stats.transform(probes), stats.ids(probes))}
     if samples:
         packed = np.concatenate([rows for _, rows in samples])

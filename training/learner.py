@@ -16,7 +16,9 @@ from training.model import ClickModel
 
 
 class Learner:
-    def __init__(self, model: ClickModel, settings: TrainSettings, engine: Engine) -> None:
+    def __init__(self, model: ClickModel, settings: TrainSettings, engine: Engine, average: float = 0.0) -> None:
+        """`average` is how much of the moving average each step keeps."""
+        self.average = average
         self.model, self.settings, self.engine = model.to(engine.device), settings, engine
         for module in model.modules():
             if isinstance(module, RunningQuantiles):
@@ -44,13 +46,21 @@ class Learner:
         self.steps += 1
         with torch.no_grad():
             # The average forgets quickly at first, or it would hold on to the random start.
-            decay = min(self.settings.average, self.steps / (self.steps + 9))
+            decay = min(self.average, self.steps / (self.steps + 9))
             torch._foreach_lerp_(self._average, self._weights, 1 - decay)
         return loss.detach()
+
+    def scale_learning_rate(self, factor: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.settings.learning_rate * group["factor"] * factor
 
     @contextmanager
     def averaged(self) -> Iterator[ClickModel]:
         """The model with its averaged weights, set for evaluation."""
+        # Each rank's batch norm has seen other rows. The model that is evaluated must be the one that is exported.
+        for name, buffer in self.model.named_buffers():
+            if name.endswith((".running_mean", ".running_var")):
+                buffer.copy_(self.engine.sum(buffer) / self.engine.size)
         self._swap()
         try:
             yield self.model.eval()
@@ -102,5 +112,9 @@ def _make_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Op
     for module in model.modules():
         own = [parameter for parameter in module.parameters(recurse=False) if parameter.requires_grad]
         by_factor[getattr(module, "learning_rate_factor", 1.0)] += own
-    groups = [{"params": own, "lr": settings.learning_rate * factor} for factor, own in by_factor.items() if own]
+    groups = [
+        {"params": own, "lr": settings.learning_rate * factor, "factor": factor}
+        for factor, own in by_factor.items()
+        if own
+    ]
     return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)

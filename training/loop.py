@@ -1,10 +1,8 @@
 """The training loop. It knows neither the engine nor the reader that it is given."""
 
-import faulthandler
 import json
 import logging
 import math
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,8 +25,9 @@ from training.learner import Learner, prefixed, section
 from training.metrics import Metrics
 from training.model import ClickModel
 from training.readers import Reader
-from training.recipe import choose_batch_size
+from training.recipe import choose_average, choose_batch_size, choose_patience
 from training.tensors import load_tensors, save_tensors
+from training.watchdog import Watchdog
 
 CHECKPOINT_VERSION = 1
 
@@ -50,17 +49,25 @@ class Trainer:
     reader: Reader
 
     def __post_init__(self) -> None:
-        self.batch_size = self.settings.batch_size or choose_batch_size(self.shards.rows["train"])
+        rows = self.shards.rows["train"]
+        self.batch_size, self.patience = choose_batch_size(self.settings, rows), choose_patience(self.settings, rows)
+        self.average = choose_average(self.settings, rows // self.batch_size)
+        self._watchdog = Watchdog(self.settings.stall_seconds)
 
     def fit(self, model_settings: ModelSettings, checkpoint: str | None = None) -> Trained:
         """Train until validation AUC stops rising. A run resumes from `checkpoint`, which it writes every epoch."""
-        learner = Learner(self._build(model_settings), self.settings, self.engine)
+        with self._watchdog:
+            return self._fit(Learner(self._build(model_settings), self.settings, self.engine, self.average), checkpoint)
+
+    def _fit(self, learner: Learner, checkpoint: str | None) -> Trained:
         history, best = self._resume(learner, checkpoint)
-        while len(history) < self.settings.epochs and len(history) - _best_epoch(history) < self.settings.patience:
+        while len(history) < self.settings.epochs and len(history) - _best_epoch(history) < self.patience:
             epoch, started = len(history) + 1, time.perf_counter()
+            setbacks = sum(_best_epoch(history[:end]) < end for end in range(1, epoch))
+            learner.scale_learning_rate(self.settings.plateau_factor**setbacks)
             loss = self._train_epoch(learner, epoch)
             with learner.averaged() as model:
-                valid = self.evaluate(model, "valid", detailed=False)
+                valid = self._evaluate(model, "valid", detailed=False)
                 history.append(
                     {
                         "epoch": epoch,
@@ -79,7 +86,7 @@ class Trainer:
 
         learner.model.load_state_dict(best)
         model = learner.model.eval()
-        return Trained(model, history, {split: self.evaluate(model, split) for split in ("valid", "test")})
+        return Trained(model, history, {split: self._evaluate(model, split) for split in ("valid", "test")})
 
     def _build(self, settings: ModelSettings) -> ClickModel:
         shards, engine = self.shards, self.engine
@@ -115,11 +122,11 @@ class Trainer:
         return mean_loss
 
     @torch.no_grad()
-    def evaluate(self, model: ClickModel, split: str, detailed: bool = True) -> dict[str, Any]:
+    def _evaluate(self, model: ClickModel, split: str, detailed: bool = True) -> dict[str, Any]:
         """Metrics over all ranks. `detailed` adds GAUC and slices, where the shards have them."""
         layout = self.shards.layout
         grouped = detailed and layout.grouped
-        metrics = Metrics(self.shards.slices if detailed else {}, grouped)
+        metrics = Metrics(self.shards.slices if detailed else {}, grouped, float(model.prior + model.correction))
         for packed in self._read(self._plan(split, self.batch_size, None), split, f"Scoring {split}"):
             batch = Batch.unpack(packed, layout, self.engine.device)
             logits, floats = model.logit(batch.inputs, batch.ids).cpu().numpy(), packed.view(np.float32)
@@ -139,18 +146,11 @@ class Trainer:
         batches = track(
             plan.batches(self.reader), activity, len(plan.step_rows), console=console, transient=True, disable=hidden
         )
-        armed = -math.inf
-        try:
-            for packed in batches:
-                # A rank stuck in a collective can be ended only from outside the interpreter.
-                if (now := time.monotonic()) > armed + self.settings.stall_seconds / 100:
-                    faulthandler.dump_traceback_later(self.settings.stall_seconds, exit=True, file=sys.__stderr__ or 2)
-                    armed = now
-                rows += len(packed)
-                yield packed
-            total = int(self.engine.sum(torch.tensor([rows])))
-        finally:
-            faulthandler.cancel_dump_traceback_later()
+        for packed in batches:
+            self._watchdog.feed()
+            rows += len(packed)
+            yield packed
+        total = int(self.engine.sum(torch.tensor([rows])))
         if total != self.shards.rows[split]:
             raise FieldwiseError(
                 f"The ranks read {total:,} {split} rows, but the manifest lists {self.shards.rows[split]:,}."

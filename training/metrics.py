@@ -14,21 +14,25 @@ from numpy.typing import NDArray
 from training.engines import Engine
 from training.group_auc import GroupAuc
 
-LOGIT_RANGE = 24.0
+LOGIT_RANGE = 40.0
+FINEST_RANGE = 0.5
 FINE_BINS = 1 << 20
 BINS_PER_COLUMN = 1 << 23  # shared by a slice column's values
 
 Floats = NDArray[np.float64]
 
 
-def logit_bins(logits: Floats, bins: int) -> NDArray[np.int64]:
-    return ((logits / (2 * LOGIT_RANGE) + 0.5) * bins).clip(0, bins - 1).astype(np.int64)
+def logit_bins(offsets: Floats, bins: int) -> NDArray[np.int64]:
+    """`offsets` are logits less the typical one. The grid is finest there, where most rows lie."""
+    position = np.arcsinh(offsets / FINEST_RANGE) / np.arcsinh(LOGIT_RANGE / FINEST_RANGE)
+    return ((position + 1) / 2 * bins).clip(0, bins - 1).astype(np.int64)
 
 
 class _Cells:
     """The sums behind every metric, for each value of one slice column."""
 
-    def __init__(self, cells: int, grouped: bool) -> None:
+    def __init__(self, cells: int, grouped: bool, typical_logit: float) -> None:
+        self.typical_logit = typical_logit
         self.bins = min(FINE_BINS, BINS_PER_COLUMN // cells)
         self.histogram = np.zeros((cells, self.bins, 2))  # the weight of the negatives and of the positives
         self.sums = np.zeros((3, cells))  # rows, loss and predicted positives
@@ -37,13 +41,14 @@ class _Cells:
     def add(
         self, cell: NDArray[Any], logits: Floats, labels: Floats, weights: Floats, groups: NDArray[Any] | None
     ) -> None:
-        places = (cell.astype(np.int64) * self.bins + logit_bins(logits, self.bins)) * 2 + labels.astype(np.int64)
+        offsets = logits - self.typical_logit
+        places = (cell.astype(np.int64) * self.bins + logit_bins(offsets, self.bins)) * 2 + labels.astype(np.int64)
         np.add.at(self.histogram.reshape(-1), places, weights)
         losses, predicted = np.logaddexp(0, logits) - labels * logits, np.exp(-np.logaddexp(0, -logits))
         for total, values in zip(self.sums, (None, weights * losses, weights * predicted), strict=True):
             total += np.bincount(cell, values, minlength=len(total))
         if self.groups is not None and groups is not None:
-            self.groups.add(groups, cell, logit_bins(logits, FINE_BINS), labels, weights)
+            self.groups.add(groups, cell, logit_bins(offsets, FINE_BINS), labels, weights)
 
     def results(self, engine: Engine) -> list[dict[str, Any]]:
         histogram, sums = (engine.sum(torch.from_numpy(part)).numpy() for part in (self.histogram, self.sums))
@@ -72,11 +77,11 @@ def _metrics(histogram: Floats, rows: float, loss: float, predicted: float) -> d
 
 
 class Metrics:
-    def __init__(self, slices: Mapping[str, Sequence[str]], grouped: bool) -> None:
+    def __init__(self, slices: Mapping[str, Sequence[str]], grouped: bool, typical_logit: float = 0.0) -> None:
         """`slices` holds each slice column's values by id. With `grouped`, a group's rows must come together."""
         self.slices = slices
-        self._overall = _Cells(1, grouped)
-        self._by_column = [_Cells(len(values), grouped) for values in slices.values()]
+        self._overall = _Cells(1, grouped, typical_logit)
+        self._by_column = [_Cells(len(values), grouped, typical_logit) for values in slices.values()]
 
     def add(
         self,

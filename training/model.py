@@ -1,8 +1,10 @@
 """The click model: numeric encoder and category embeddings beneath a backbone."""
 
 import inspect
+import json
 import math
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,12 @@ from encoders import ENCODERS, configure_encoder
 from encoders.base import small
 from encoders.mixed import Mixed, encode
 from fieldwise import storage
+from fieldwise.registry import Factory
 from fieldwise.roles import per_field
-from fieldwise.settings import EncoderSettings, ModelSettings
+from fieldwise.settings import Component, EncoderSettings, ModelSettings
 from fieldwise.statistics import Statistics
 from training.backbones import BACKBONES, FieldShape, configure_backbone
+from training.recipe import choose_dim
 
 
 class ClickModel(nn.Module):
@@ -31,6 +35,7 @@ class ClickModel(nn.Module):
     ) -> None:
         """`positive_rate` is that of the train rows as sampled; the model starts by predicting it."""
         super().__init__()
+        self.has_own_parts = bool(_own_parts(settings))
         self.encoder = build_numeric(stats, settings)
         self.shape = field_shape(stats, settings, self.encoder)
         self.backbone = configure_backbone(settings.backbone.name, settings.backbone.options)(self.shape)
@@ -39,12 +44,12 @@ class ClickModel(nn.Module):
         self.register_buffer("offsets", torch.from_numpy(starts[:-1]))
         self.register_buffer("prior", torch.tensor(math.log(positive_rate / (1 - positive_rate))))
         self.register_buffer("correction", torch.tensor(math.log(keep_negatives)))
-        self.embeddings = small(int(starts[-1]), settings.dim) if stats.categorical else None
+        self.embeddings = small(int(starts[-1]), self.shape.dim) if stats.categorical else None
         first_order = getattr(self.backbone, "first_order", False)
         self.category_terms = small(int(starts[-1]), 1) if first_order and stats.categorical else None
         self.numeric_terms = None
         if first_order and self.shape.numeric:
-            self.numeric_terms = nn.Parameter(nn.init.xavier_normal_(torch.empty(self.shape.numeric, settings.dim)))
+            self.numeric_terms = nn.Parameter(nn.init.xavier_normal_(torch.empty(self.shape.numeric, self.shape.dim)))
 
     def forward(self, inputs: Tensor, ids: Tensor) -> Tensor:
         """Logits for the rows as sampled, (batch, ensemble members)."""
@@ -65,8 +70,12 @@ class ClickModel(nn.Module):
         return self(inputs, ids).mean(dim=1) + self.correction
 
 
+def vector_size(stats: Statistics, settings: ModelSettings) -> int:
+    return choose_dim(settings.dim, stats.width + len(stats.categorical))
+
+
 def field_shape(stats: Statistics, settings: ModelSettings, encoder: nn.Module | None) -> FieldShape:
-    return FieldShape(getattr(encoder, "outputs", stats.width), len(stats.categorical), settings.dim)
+    return FieldShape(getattr(encoder, "outputs", stats.width), len(stats.categorical), vector_size(stats, settings))
 
 
 def build_numeric(stats: Statistics, settings: ModelSettings) -> nn.Module | None:
@@ -86,7 +95,7 @@ def build_numeric(stats: Statistics, settings: ModelSettings) -> nn.Module | Non
             for option, value in factory.keywords.items()
             if option in ("scaling", "edges", "warm_start") and isinstance(value, dict)
         }
-        parts.append((factory(selected, settings.dim, **narrowed), own))
+        parts.append((factory(selected, vector_size(stats, settings), **narrowed), own))
     return Mixed(parts) if len(parts) > 1 else parts[0][0] if parts else None
 
 
@@ -99,28 +108,34 @@ def resolve_settings(settings: ModelSettings) -> dict[str, Any]:
     """Check every name and option, and spell out the defaults, so that a stored model outlives a change to them."""
 
     def spelt_out(encoder: EncoderSettings) -> dict[str, Any]:
-        return {"name": encoder.name, **_storable(_configure(encoder, settings))}
+        return _spell_out(encoder, _configure(encoder, settings))
 
     backbone = settings.backbone
     return {
         "encoder": spelt_out(settings.encoder),
         "field_encoders": {pattern: spelt_out(encoder) for pattern, encoder in settings.field_encoders.items()},
-        "backbone": {"name": backbone.name, **_storable(configure_backbone(backbone.name, backbone.options))},
+        "backbone": _spell_out(backbone, configure_backbone(backbone.name, backbone.options)),
         "dim": settings.dim,
     }
 
 
-def _storable(factory: partial[Any]) -> dict[str, Any]:
-    """The options that JSON can hold. Any other is a default in a user's own class, such as an activation."""
-    plain = (str, int, float, list, tuple, dict, type(None))
-    return {name: value for name, value in factory.keywords.items() if isinstance(value, plain)}
+def _spell_out(component: Component, factory: partial[Any]) -> dict[str, Any]:
+    """The options as given, over the defaults that JSON can hold; a user's own class may have others."""
+    defaults = {}
+    for name, value in factory.keywords.items():
+        with suppress(TypeError, ValueError):
+            defaults[name] = json.loads(storage.to_json(value))
+    return defaults | component.model_dump(mode="json")
 
 
 def own_code_digest(settings: ModelSettings) -> str:
     """A hash of the files that define a user's own components, so that an edit to one trains a new model."""
+    return storage.digest(*(Path(inspect.getfile(factory)).read_bytes() for factory in _own_parts(settings)))
+
+
+def _own_parts(settings: ModelSettings) -> list[Factory]:
     factories = [
         _configure(encoder, settings).func for encoder in (settings.encoder, *settings.field_encoders.values())
     ]
     factories.append(configure_backbone(settings.backbone.name, settings.backbone.options).func)
-    own = [factory for factory in factories if factory not in (*ENCODERS.values(), *BACKBONES.values())]
-    return storage.digest(*(Path(inspect.getfile(factory)).read_bytes() for factory in own))
+    return [factory for factory in factories if factory not in (*ENCODERS.values(), *BACKBONES.values())]

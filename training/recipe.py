@@ -1,8 +1,25 @@
-"""Training defaults that follow the size of the data."""
+"""The training settings that follow the size of the data unless the config gives them."""
 
 import math
 
+from fieldwise.settings import TrainSettings
 
-def choose_batch_size(train_rows: int) -> int:
+
+def choose_batch_size(settings: TrainSettings, rows: int) -> int:
     """About a hundred steps an epoch, until batches are large enough to fill a GPU."""
-    return int(2 ** min(max(round(math.log2(train_rows / 100)), 5), 12))
+    return settings.batch_size or 1 << min(max(round(math.log2(max(rows, 1) / 100)), 5), 12)
+
+
+def choose_average(settings: TrainSettings, steps_per_epoch: int) -> float:
+    """The average spans half an epoch, but from 50 to 2,000 steps."""
+    return 1 - 1 / min(max(steps_per_epoch / 2, 50), 2000) if settings.average is None else settings.average
+
+
+def choose_patience(settings: TrainSettings, rows: int) -> int:
+    """On little data, validation AUC is noisy and an epoch is cheap."""
+    return settings.patience or (2 if rows > 500_000 else 3)
+
+
+def choose_dim(dim: int | None, fields: int) -> int:
+    """Narrower vectors for more fields, so that the first layer neither overfits nor dominates the time."""
+    return dim or (16 if fields <= 64 else 8 if fields <= 192 else 4)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -13,8 +14,9 @@ from fieldwise.errors import InputError
 
 
 def save_tensors(location: str, tensors: Mapping[str, Tensor]) -> None:
+    arrays: dict[str, Any] = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
     with storage.writing(location) as file:
-        np.savez(file, allow_pickle=False, **{name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()})
+        np.savez(file, **arrays)
 
 
 def load_tensors(location: str) -> dict[str, Tensor]:

@@ -19,10 +19,16 @@ from training.engines.ddp import INIT_METHOD
 from training.readers import load_reader
 from training.runs import train_rank
 
+RANKS_PER_CORE = 4
+
 
 def check_launchable(train: TrainSettings) -> None:
-    """Refuse too few GPUs, or a missing library, before any stage runs."""
-    choose_device(train.device, 0, train.workers)
+    """Refuse too few GPUs or cores, or a missing library, before any stage runs."""
+    on_cpu, cores = choose_device(train.device, 0, train.workers).type == "cpu", os.cpu_count() or 1
+    if on_cpu and train.workers > RANKS_PER_CORE * cores:
+        raise InputError(
+            f"`train.workers` is {train.workers}, but this machine has {cores} cores and no GPU. Lower it."
+        )
     import_module(f"training.engines.{train.engine}")
     load_reader(train.reader)
 
@@ -80,6 +86,5 @@ def _first_failure(scratch: Path, codes: Sequence[int | None]) -> FieldwiseError
                 f"Rank {rank} was killed by signal {-code}. If that is 9, it may have run out of memory."
             )
     if reports := sorted(scratch.glob("failure-*")):
-        report = json.loads(reports[0].read_text())
-        return (InputError if report["exit_code"] == InputError.exit_code else FieldwiseError)(report["message"])
+        return FieldwiseError.from_report(json.loads(reports[0].read_text()))
     return FieldwiseError("A rank stopped early. If the lines above show a timeout, it passed `train.stall_seconds`.")

@@ -27,11 +27,8 @@ def main(scratch: Path) -> None:
         train_rank(job["output"], Shards.open(job["shards"]), model, train, engine)
         engine.close()
     except Exception as error:
-        expected = isinstance(error, FieldwiseError | OSError)
-        report = {
-            "message": str(error) if expected else f"A rank failed.\n{traceback.format_exc()}",
-            "exit_code": getattr(error, "exit_code", 1),
-        }
+        cause = str(error) if isinstance(error, OSError) else f"A rank failed.\n{traceback.format_exc()}"
+        report = (error if isinstance(error, FieldwiseError) else FieldwiseError(cause)).to_report()
         storage.write_bytes(f"{scratch}/failure-{time.time_ns()}", json.dumps(report).encode())
         os._exit(1)  # an orderly exit would wait for the other ranks
 

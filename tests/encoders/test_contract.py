@@ -55,15 +55,16 @@ def test_missing_is_its_own_value_and_a_field_that_taught_nothing_is_ignored(nam
 def test_small_values_beside_an_outlier_keep_their_own_embeddings(name, outliers):
     stats = Statistics.fit({"x": [*range(6)] * 100 + outliers}, numeric=["x"])
     encoder, x = build_encoder(name, stats, 6), torch.from_numpy(stats.transform({"x": range(6)}))
-    optimizer = torch.optim.Adam(encoder.parameters(), 0.01)
+    bias = torch.zeros(6, requires_grad=True)
+    optimizer = torch.optim.Adam([*encoder.parameters(), bias], 0.01)
     assert len(encoder(x).unique(dim=0)) == 6
 
     for _ in range(400):
         optimizer.zero_grad()
-        (encoder(x)[:, 0] - torch.eye(6)).square().sum().backward()
+        (encoder(x)[:, 0] + bias - torch.eye(6)).square().sum().backward()
         optimizer.step()
 
-    assert encoder(x)[:, 0].argmax(dim=1).tolist() == [*range(6)]
+    assert (encoder(x)[:, 0] + bias).argmax(dim=1).tolist() == [*range(6)]
 
 
 def test_deer_learns_to_move_an_edge_to_where_the_target_bends():
@@ -78,6 +79,27 @@ def test_deer_learns_to_move_an_edge_to_where_the_target_bends():
         optimizer.step()
 
     assert encoder.edges()[0, 3].item() + 50 == pytest.approx(85, abs=1)
+
+
+def test_knots_frees_single_values_only_where_the_labels_are_jagged():
+    random = np.random.default_rng(0)
+    code, smooth = random.integers(0, 30, (2, 20_000))
+    y = random.random(20_000) < 0.1 + 0.4 * (code % 3 == 0) + smooth / 100
+    rows = {"code": code, "smooth": smooth, "y": y}
+
+    with_label, without = (Statistics.fit(rows, numeric=["code", "smooth"], label=label) for label in ("y", None))
+
+    assert build_encoder("knots", with_label).own_scale.flatten().tolist() == pytest.approx([3, 0], abs=0.1)
+    assert not build_encoder("knots", without).own_scale.any()
+    assert not build_encoder("knots", with_label)(torch.zeros(1, 2)).abs().gt(1e-6).any()
+
+
+def test_a_scaling_by_field_leaves_the_other_fields_at_the_encoders_own_default():
+    by_field, plain = (
+        build_encoder("log_bucket", DIRTY_STATS, **options) for options in ({"scaling": {"flag": "minmax"}}, {})
+    )
+
+    assert torch.equal(by_field.scaling.factor, plain.scaling.factor)
 
 
 def test_the_daes_reservoir_is_a_uniform_sample_of_all_batches():

@@ -153,7 +153,7 @@ def test_deer(published):
 
 
 def test_published_deer_stretches_tied_edges_and_has_the_derived_gradient():
-    stretched = Case("deer", 1, [0, 0, 0, 0, 0, 1, 2, 4, 8], bins=4, edges="published", published=True)
+    stretched = Case("deer", 1, [0, 0, 0, 0, 0, 1, 2, 4, 8], bins=4, published=True)
     case = Case("deer", 1, set_to={"vectors": [0, 0, 1, 0]}, published=True, **ON_E)
     case.encoder(case.x(65)).sum().backward()
 

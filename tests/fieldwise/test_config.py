@@ -19,6 +19,12 @@ def test_paths_start_at_the_config_and_names_stay_text(tmp_path):
     assert (config.train.workers, config.train.engine, config.train.reader) == (1, "ddp", "arrow")
 
 
+def test_a_key_left_empty_takes_its_default(tmp_path):
+    config = load(tmp_path, BASE + "categorical:\ntrain:", "source.options.quote=null")
+
+    assert (config.categorical, config.train.workers, config.source.options.quote) == ([], 1, None)
+
+
 def test_overrides_reach_into_any_section(tmp_path):
     overrides = ["model.encoder.bins=32", "train.learning_rate=1e-2", "numeric=[a, b]", "spark.conf.spark.a.b=1"]
     config = load(tmp_path, BASE + "model: {encoder: deer}", *overrides)

@@ -13,8 +13,7 @@ def sides(columns, split, **keys):
     rows = pa.table(columns)
     rows = rows.append_column("y", [[0] * len(rows)])
     config = Config.model_validate({"source": {"path": "p"}, "label": "y", "output": "o", "split": split} | keys)
-    config = config.model_copy(update={"numeric": config.numeric or [rows.column_names[0]]})
-    return Split.of(config, config.plan_fields(rows.column_names)).assign(rows).tolist()
+    return Split.of(config, rows.column_names).assign(rows).tolist()
 
 
 def test_a_hash_split_has_the_shares_asked_for_whatever_the_type_of_the_key():
@@ -44,12 +43,14 @@ def test_the_hash_is_the_same_in_every_release():
     ]
 
 
-def test_without_a_key_the_fields_are_hashed_by_value():
+def test_without_a_key_the_contents_are_hashed_whatever_their_types_and_roles():
     numbers = np.arange(2000) / 4
-    as_floats = sides({"a": numbers, "b": -numbers}, {}, numeric=["a", "b"])
+    words = [f"w{number % 7}" for number in range(2000)]
+    as_floats = sides({"a": numbers, "b": -numbers, "c": words}, {}, numeric=["a", "b"])
+    resaved = {"Unnamed: 0": numbers, "c": words, "b": (-numbers).astype(str), "a": numbers.astype("f4")}
 
     assert set(as_floats) == {0, 1, 2}
-    assert sides({"b": (-numbers).astype(str), "a": numbers.astype("f4")}, {}, numeric=["b", "a"]) == as_floats
+    assert sides(resaved, {}, numeric=["b"]) == as_floats
 
 
 @pytest.mark.parametrize(

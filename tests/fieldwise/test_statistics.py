@@ -161,7 +161,7 @@ def test_text_that_is_no_number_is_never_taken_for_missing(text):
 
 
 def test_patterns_pass_over_other_roles_and_the_narrower_one_wins():
-    rows = {"y": [0], "a": [1], "C1": ["u"], "w[0]": [2]}
+    rows = {"y": [0], "a": [1], "C1": ["u"], "w[0]": [2], "Unnamed: 0": [0], "__index_level_0__": [0]}
     stats = Statistics.fit(rows, numeric=["w[0]", "*"], categorical=["C*"], label="y")
 
     assert (list(stats.numeric), list(stats.categorical)) == (["w[0]", "a"], ["C1"])

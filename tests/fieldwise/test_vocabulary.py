@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -65,3 +67,22 @@ def test_hashing_is_murmur3_with_seed_42():
     expected = [2 + murmurhash3_32(token, 42, positive=True) % 100 for token in tokens]
 
     assert ids(fit(["z"], hash={"c": 100}), [*tokens, "", None]) == [*expected, 0, 0]
+
+
+def test_times_and_decimals_have_one_token_in_any_unit():
+    days = np.array(["2026-01-01", "2026-01-01", "2026-01-02"], "M8[D]")
+    decimals = pa.array([Decimal(0), Decimal(0), Decimal(1)], pa.decimal128(38, 10))
+
+    assert ids(fit(pa.array(days)), pd.Series(days.astype("M8[ns]"))) == [2, 2, 3]
+    assert ids(fit(pa.array(days.astype("M8[us]") + 1, pa.timestamp("us", "UTC"))), days.astype("M8[ns]") + 1000) == [
+        2,
+        2,
+        3,
+    ]
+    assert ids(fit(decimals), [0, 1]) == [2, 3]
+
+
+def test_a_hashed_field_ignores_the_zeros_that_pandas_would_drop():
+    stats = fit(["z"], hash={"c": 1000})
+
+    assert ids(stats, ["007", "02139", "00"]) == ids(stats, [7, 2139, 0])

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from enum import Enum
 
 import torch
 from torch import nn
@@ -31,3 +32,19 @@ class Logistic(nn.Module):
 
 
 FAULTS = {"raise": lambda: 1 / 0, "die": lambda: os.kill(os.getpid(), signal.SIGKILL), "hang": lambda: time.sleep(1000)}
+
+
+class Squash(Enum):
+    sin = "sin"
+    cos = "cos"
+
+
+class Forgetful(Logistic):
+    """Its random vector is neither a parameter nor a buffer, so a checkpoint lacks it."""
+
+    def __init__(self, shape: "OnlyForTypeCheckers", squash: Squash = Squash.sin, size: int = None, **rest):  # noqa: F821, RUF013
+        super().__init__(shape)
+        self.squash, self.offsets = getattr(torch, squash.value), torch.randn(shape.dim) * rest["noise"]
+
+    def forward(self, vectors):
+        return super().forward(self.squash(vectors + self.offsets))

@@ -109,6 +109,27 @@ def test_a_bundle_that_disagrees_with_the_trained_model_fails_the_audit(copied):
     assert run_job("audit", config)["failed_fields"] == ["score"]
 
 
+def test_a_damaged_bundle_is_exported_again(copied):
+    config, shards = copied
+    damaged = current_bundle(str(config.parent / "out"))
+    Path(damaged, "model.onnx").write_bytes(b"")
+    shards = shards.rename(config.parent / "elsewhere")
+
+    result = run_job("run", config, "train.epochs=8", shards=str(shards))
+
+    assert result["passed"]
+    assert current_bundle(str(config.parent / "out")) == result["bundle"] != damaged
+
+
+def test_a_users_own_part_is_exported_only_if_it_loads_as_it_was_trained(small_shards, tmp_path):
+    backbone = {"name": "tests.jobs.own_parts:Forgetful", "squash": "cos"}
+    config = write_config(tmp_path, model={"backbone": backbone}, train={"epochs": 1})
+
+    assert Path(run_job("export", config, "model.backbone.noise=0", shards=small_shards.table)["bundle"]).is_dir()
+    with pytest.raises(InputError, match="gives other scores after loading"):
+        run_job("export", config, "model.backbone.noise=1", shards=small_shards.table)
+
+
 def test_scores_on_spark_equal_the_scorers_and_replace_only_earlier_scores(published, tmp_path):
     config, result = published
     paths = {"input": str(config.with_name("data.parquet")), "output": str(tmp_path / "the scores")}
@@ -128,13 +149,14 @@ def test_scores_on_spark_equal_the_scorers_and_replace_only_earlier_scores(publi
 
 def test_without_a_key_scores_come_with_the_input_columns(published, tmp_path):
     config, result = published
-    rows = ROWS.slice(0, 100).drop_columns(["clicked", "split"])
+    rows = ROWS.slice(0, 100).drop_columns(["clicked", "split"]).append_column("zip", [["007"] * 100])
     csv.write_csv(rows, tmp_path / "new.csv")
 
     run_job("score", config, "key=[]", input=str(tmp_path / "new.csv"), output=str(tmp_path / "scores"))
 
     scores = read_delta(tmp_path / "scores")
     assert scores.column_names == [*rows.column_names, "score"]
+    assert scores.select(["request_id", "zip"]).to_pydict() == rows.select(["request_id", "zip"]).to_pydict()
     np.testing.assert_allclose(scores["score"], Scorer.load(result["bundle"]).predict(rows), atol=1e-5)
 
 

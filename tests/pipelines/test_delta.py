@@ -126,6 +126,8 @@ def test_a_partitioned_catalog_table_with_an_added_column(spark, tmp_path):
         ({"path": "t", "where": "z > 1"}, "`source.where`.*`z`"),
         ({"path": "t", "where": "x >"}, "`source.where`.*PARSE"),
         ({"path": "t", "where": "rand() < 0.5"}, "is random"),
+        ({"path": "t", "where": "now() > '2020-01-01'"}, "reads the clock"),
+        ({"path": "t", "where": "y NOT IN (SELECT id FROM range(1))"}, "reads another table"),
         ({"path": "t", "options": {"sep": ";"}}, "are for CSV files"),
     ],
 )

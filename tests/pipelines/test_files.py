@@ -9,9 +9,11 @@ import pytest
 from fieldwise import InputError, Statistics
 from fieldwise.config import load_config
 from fieldwise.errors import FieldwiseError
+from fieldwise.settings import CsvOptions
 from fieldwise.split import Split
 from jobs import stats as stats_job
 from jobs.workspace import Workspace
+from pipelines.csv_reader import CsvFile
 from pipelines.statistics import fit_statistics
 from tests.helpers import run_job, write_config
 
@@ -28,7 +30,7 @@ def fitted_id(folder, source, **keys):
         config, table = workspace.config, workspace.table
         workspace.spark()
         fields = config.plan_fields(table.columns)
-        return fit_statistics(table, fields, "y", Split.of(config, fields), {}).statistics.id
+        return fit_statistics(table, fields, "y", Split.of(config, table.columns), {}).statistics.id
 
 
 def with_separator(separator):
@@ -67,7 +69,8 @@ def test_csv_files_are_matched_by_header_and_can_be_filtered(tmp_path):
     (tmp_path / "days").mkdir()
     (tmp_path / "days/1.csv").write_text(CLEAN.replace("260,é,1,train\n", ""))
     (tmp_path / "days/2.csv").write_text("split,y,c,x\ntrain,1,é,260\ntrain,1,z,999.5\n")
-    (tmp_path / "days/_SUCCESS").touch()
+    (tmp_path / "days/0.csv").touch()
+    (tmp_path / "days/_SUCCESS").write_text("done")
 
     assert fitted_id(tmp_path, {"path": "days", "where": "x < 300 OR x IS NULL"}) == EXPECTED
 
@@ -94,11 +97,25 @@ def test_a_csv_file_that_cannot_be_read_for_certain_is_refused(tmp_path, content
         run_job("stats", write_config(tmp_path, source="a.csv", **ROLES))
 
 
-def test_a_stray_quote_never_swallows_the_rows_after_it(tmp_path):
-    (tmp_path / "a.csv").write_text('x,y,split,c\n1,0,train,a\n2,1,train,"b\n3,0,train,c\n4,1,train,d\n')
+@pytest.mark.parametrize(("last", "message"), [("d", "never closed"), ('"d', "between stray quotes")])
+def test_a_stray_quote_never_swallows_rows(tmp_path, last, message):
+    (tmp_path / "a.csv").write_text(f'x,y,split,note\n1,0,train,a\n2,1,train,"b\n3,0,train,c\n4,1,train,{last}\n')
+    config = write_config(tmp_path, source="a.csv")
 
-    with pytest.raises(InputError, match="never closed"):
-        run_job("stats", write_config(tmp_path, source="a.csv", **ROLES))
+    with pytest.raises(InputError, match=message):
+        run_job("stats", config)
+    assert run_job("stats", config, "source.options.quote=null")["rows"] == 4
+
+
+@pytest.mark.parametrize("padding", range(3))
+def test_columns_are_read_by_position_from_a_long_file_of_wide_characters(tmp_path, padding):
+    (tmp_path / "a.csv").write_text("x,x,," + " " * padding + "\n" + "東京都千代田区,1,2,\n" * 60_000)
+    file = CsvFile(str(tmp_path / "a.csv"), CsvOptions(columns=["a", "b", "c", "d"]))
+
+    rows = pa.Table.from_batches(file.read(pa.schema({"b": pa.float64()})))
+
+    assert rows["b"].to_pylist() == [1] * 60_000
+    assert CsvFile(file.location, CsvOptions()).columns == ["x", "x", "Unnamed: 2", "Unnamed: 3"]
 
 
 @pytest.mark.parametrize("where", [None, "y >= 0"])

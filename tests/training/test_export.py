@@ -18,8 +18,8 @@ from fieldwise.settings import ModelSettings
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
 from training.backbones import BACKBONES
 from training.export import export_bundle
-from training.export.reference import probabilities
 from training.model import ClickModel, resolve_settings
+from training.reference import probabilities, score_tolerance
 from training.tensors import load_tensors, save_tensors
 
 SMALL = {"backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}
@@ -104,6 +104,25 @@ def test_an_edge_and_its_neighbours_fall_in_the_same_bin_in_training_and_in_the_
     assert abs(trained[-1] - trained[-2]) > 1e-3
     assert trained[0] == pytest.approx(trained[-2], abs=1e-7)
     np.testing.assert_allclose(served, trained, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"encoder": "quantile", "scaling": {"normal": "rank", "gaps": "robust", "mostly_zero": "log1p"}},
+        {"encoder": "narydis_lite", "scaling": "raw"},
+        {"encoder": "ple_b", "backbone": {"name": "dcnv2", "layers": 10}},
+    ],
+    ids=["curved bucket edges", "digits of large values", "a deep cross network"],
+)
+def test_jumps_and_wild_values_raise_no_false_alarm(tmp_path, settings):
+    model, probes = build(DIRTY_STATS, settings), make_probes(DIRTY_STATS)
+
+    served, trained = export(tmp_path, model, DIRTY_STATS).predict(probes), by_torch(model, DIRTY_STATS, probes)
+
+    tolerance = score_tolerance(model, DIRTY_STATS.transform(probes), DIRTY_STATS.ids(probes), trained, served)
+    assert (np.abs(served - trained) <= tolerance).all()
+    assert np.median(tolerance) < 1e-4
 
 
 def test_sampling_of_negatives_is_corrected_once(tmp_path):

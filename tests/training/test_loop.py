@@ -36,6 +36,16 @@ def test_training_stops_early_and_keeps_the_best_epoch(small_shards):
     assert trained.metrics["valid"]["auc"] == aucs[-3] == max(aucs)
 
 
+def test_a_plateau_lowers_the_learning_rate_only_after_it_has_begun(small_shards):
+    settings = {"epochs": 100, "patience": 3, "learning_rate": 0.03, "average": 0}
+    steady, frozen = (
+        [line["valid_auc"] for line in fit(small_shards, plateau_factor=f, **settings).history] for f in (1, 1e-9)
+    )
+
+    assert steady[: len(frozen) - 2] == frozen[:-2]
+    assert frozen[-2:] == pytest.approx([frozen[-3]] * 2, abs=1e-5)
+
+
 @pytest.mark.parametrize("encoder", ["knots", "daes_gate", "narydis"])
 def test_a_run_resumed_from_its_checkpoint_equals_an_undisturbed_one(small_shards, tmp_path, encoder):
     model, checkpoint = MODEL | {"encoder": encoder}, str(tmp_path / "checkpoint.npz")

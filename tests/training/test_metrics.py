@@ -57,6 +57,19 @@ def test_auc_is_close_to_exact_at_a_click_rate_of_two_in_a_thousand():
     assert measure(logits, labels)["auc"] == pytest.approx(roc_auc_score(labels, logits), abs=1e-6)
 
 
+def test_slices_keep_their_precision_among_many_values():
+    random = np.random.default_rng(0)
+    logits, sites = random.normal(-2, 0.3, 100_000), random.integers(0, 100, (100_000, 1))
+    labels = random.random(len(logits)) < expit(logits)
+    metrics = Metrics({"site": list(map(str, range(100)))}, grouped=False, typical_logit=-2)
+    metrics.add(logits, labels, np.ones(len(labels)), sites, None)
+
+    found = [sliced["auc"] for sliced in metrics.result(ENGINE)["slices"]["site"].values()]
+
+    exact = [roc_auc_score(labels[sites[:, 0] == site], logits[sites[:, 0] == site]) for site in range(100)]
+    np.testing.assert_allclose(found, exact, atol=5e-5)
+
+
 def test_ties_count_half_and_an_undefined_metric_is_none():
     assert measure([0.0, 0.0, 1.0], [0, 1, 1])["auc"] == 0.75
     assert measure([0.0], [0]) == pytest.approx(

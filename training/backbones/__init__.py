@@ -9,12 +9,14 @@ from training.backbones.attention import AutoInt
 from training.backbones.base import Backbone, FieldShape
 from training.backbones.cross import Dcn, DcnV2, XDeepFm
 from training.backbones.deep import DeepFm, Dnn, Nfm, WideDeep
+from training.backbones.ensemble import Ensemble
 from training.backbones.gated import FinalMlp, MaskNet
 from training.backbones.pairwise import Dlrm, FiBiNet, Pnn
 
 __all__ = ["BACKBONES", "Backbone", "FieldShape", "configure_backbone"]
 
 BACKBONES: dict[str, Factory] = {
+    "ensemble": Ensemble,
     "dnn": Dnn,
     "wide_deep": WideDeep,
     "deepfm": DeepFm,

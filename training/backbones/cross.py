@@ -14,6 +14,7 @@ from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Layers
 # Past this many inputs (128 fields of 16), a full cross matrix costs more than the rest of the model many times over.
 FULL_RANK_INPUTS = 2048
 DEFAULT_RANK = 32
+CROSS_LIMIT = 1e12  # each layer raises the degree, so a wild input would soon overflow
 
 
 class CrossNetwork(Backbone):
@@ -31,7 +32,7 @@ class CrossNetwork(Backbone):
     def cross(self, first: Tensor) -> Tensor:
         x = first
         for layer in self.crosses:
-            x = x + layer(first, x)
+            x = (x + layer(first, x)).clamp(-CROSS_LIMIT, CROSS_LIMIT)
         return x
 
     def forward(self, vectors: Tensor) -> Tensor:

@@ -47,8 +47,8 @@ def choose_device(wanted: str, local_rank: int, local_size: int) -> torch.device
     if not gpus and wanted != "cuda":
         return torch.device("cpu")
     if local_size > gpus:
+        remedy = "Lower it, or set" if gpus else "Set"
         raise InputError(
-            f"`train.workers` puts {local_size} ranks on a machine with {gpus} GPUs. "
-            "Lower it, or set `train.device: cpu`."
+            f"`train.workers` puts {local_size} on a machine with {gpus} GPUs. {remedy} `train.device: cpu`."
         )
     return torch.device("cuda", local_rank)

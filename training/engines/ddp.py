@@ -34,10 +34,13 @@ class DdpEngine(Engine):
     def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
         if self.size == 1:
             return model, optimizer
+        unsure = getattr(model, "has_own_parts", False)  # ours use every parameter, and searching costs time
         # Encoders keep their running state alike by themselves, so buffers need no broadcast at each step.
         # Newer torch deprecates that argument for one that torch 2.11 lacks.
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False), optimizer
+            return nn.parallel.DistributedDataParallel(
+                model, broadcast_buffers=False, find_unused_parameters=unsure
+            ), optimizer
 
     def averaged_gradients(self, optimizer: Optimizer) -> AbstractContextManager[None]:
         return nullcontext()

@@ -9,8 +9,8 @@ from fieldwise.bundle import GRAPH, TEST_VECTORS, write_bundle
 from fieldwise.probes import make_probes
 from fieldwise.statistics import Statistics
 from training.export.graph import build_graph
-from training.export.reference import probabilities
 from training.model import ClickModel
+from training.reference import probabilities
 
 TEST_ROWS = 32
 

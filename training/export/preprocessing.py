@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from fieldwise.columns import BOOLEANS, WHOLE_NUMBER
 from fieldwise.statistics import Statistics
 from fieldwise.transform import INPUT_LIMIT
-from fieldwise.vocabulary import FIRST_ID, HASH_SEED, MISSING_ID, UNSEEN_ID, Vocabulary
+from fieldwise.vocabulary import FIRST_ID, HASH_SEED, MISSING_ID, PADDED_NUMBER, UNSEEN_ID, Vocabulary
 
 DOMAINS = {"ai.onnx.ml": 2, "com.microsoft": 1}
 
@@ -69,7 +69,10 @@ class Preprocessing:
         )
         if not field.buckets:
             return ids
-        hashes = self._node("MurmurHash3", column, domain="com.microsoft", seed=HASH_SEED, positive=1)
+        is_padded = self._node("RegexFullMatch", column, pattern=PADDED_NUMBER)
+        number = self._node("Cast", self._node("Where", is_padded, column, self._constant("0")), to=TensorProto.INT64)
+        unpadded = self._node("Where", is_padded, self._node("Cast", number, to=TensorProto.STRING), column)
+        hashes = self._node("MurmurHash3", unpadded, domain="com.microsoft", seed=HASH_SEED, positive=1)
         bucket = self._node("Mod", self._node("Cast", hashes, to=TensorProto.INT64), self._constant(field.buckets))
         is_missing = self._node("Equal", ids, self._constant(MISSING_ID))
         return self._node("Where", is_missing, ids, self._node("Add", bucket, self._constant(FIRST_ID)))

@@ -1,0 +1,148 @@
+"""One CSV file as Arrow batches. Arrow stops at a malformed row, where Spark's reader would guess."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from fieldwise import storage
+from fieldwise.columns import refuse_values, require_columns, to_numbers
+from fieldwise.errors import InputError
+from fieldwise.settings import CsvOptions
+
+HEADER_BYTES = 1 << 20
+BLOCK_BYTES = 16 << 20
+_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
+_NO_QUOTES = "Correct it, or set `source.options.quote: null` if the file quotes nothing."
+
+
+@dataclass(frozen=True)
+class CsvFile:
+    location: str
+    options: CsvOptions
+
+    @property
+    def separator(self) -> str:
+        return self.options.sep or ("\t" if re.search(r"(?i)\.tsv(\.\w+)?$", self.location) else ",")
+
+    @cached_property
+    def columns(self) -> list[str]:
+        with self._open() as stream:
+            start = stream.read(HEADER_BYTES).decode(errors="replace") + "\n"  # the cut may split a character
+            first = self._parse(pa.BufferReader(start.encode()), None, lambda row: "skip").schema.names
+        if len(first) == 1 and (other := re.search(r"[,;\t|]", first[0])):
+            raise InputError(f"{self.location} reads as one column. Set `source.options.sep` to {other[0]!r}.")
+        if given := self.options.columns:
+            if len(given) != len(first):
+                raise InputError(
+                    f"{self.location} has {len(first)} columns, but `source.options.columns` names {len(given)}."
+                )
+            return given
+        if not self.options.header:
+            return [f"_c{place}" for place in range(len(first))]
+        if any("\ufffd" in name for name in first):
+            raise InputError(
+                f"{self.location} is not {self.options.encoding} text. Set `encoding` under `source.options`."
+            )
+        return [name.strip() or f"Unnamed: {place}" for place, name in enumerate(first)]
+
+    def read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """The columns of `schema`, which are text or float64."""
+        require_columns(schema.names, self.columns, self.location)
+        places = {name: place for place, name in enumerate(self.columns)}
+        # Arrow lets a quote that is never closed swallow the remaining rows. Then this added last line goes missing.
+        last_line, reached_end = "\x00" + self.separator * len(self.columns), []
+
+        def on_invalid(row: csv.InvalidRow) -> str:
+            reached_end.append(row.text == last_line)
+            return "skip" if reached_end[-1] else "error"
+
+        with self._open() as stream:
+            header_rows = int(self.options.header)
+            for batch in self._parse(_Followed(stream, f"\n{last_line}\n".encode()), len(self.columns), on_invalid):
+                cells, header_rows = batch.slice(header_rows).columns, 0
+                self._check_quotes(cells)
+                columns = [self._convert(cells[places[field.name]], field) for field in schema]
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+            if not reached_end:
+                raise InputError(f"a quote is never closed. {_NO_QUOTES}")
+
+    @contextmanager
+    def _open(self) -> Iterator[pa.NativeFile]:
+        """The text as UTF-8. Any error within the block names the file."""
+        fs, path = storage.filesystem(self.location)
+        try:
+            with fs.open(path) as file, pa.input_stream(file, _CODECS.get(path.rpartition(".")[2].lower())) as stream:
+                yield pa.transcoding_input_stream(stream, self.options.encoding, "utf-8")
+        except InputError as error:
+            raise InputError(f"In {self.location}: {error}") from None
+        except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+            if isinstance(error, ConnectionError | TimeoutError):
+                raise
+            raise InputError(
+                f"Cannot read {self.location} as CSV: {' '.join(str(error).split()):.200}. "
+                "Correct the file, or set `sep`, `quote`, `encoding` or `skip_rows` under `source.options`."
+            ) from None
+
+    def _parse(
+        self, stream: pa.NativeFile, width: int | None, on_invalid: Callable[[csv.InvalidRow], str]
+    ) -> csv.CSVStreamingReader:
+        """Given a `width`, every line is a row of bytes. Without one, the first line gives the names."""
+        options, names = self.options, [str(place) for place in range(width or 0)]
+        read = csv.ReadOptions(
+            use_threads=False, block_size=BLOCK_BYTES, skip_rows=options.skip_rows, column_names=names
+        )
+        parse = csv.ParseOptions(
+            delimiter=self.separator,
+            quote_char=options.quote or False,
+            escape_char=options.escape or False,
+            newlines_in_values=True,
+            invalid_row_handler=on_invalid,
+        )
+        convert = csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.binary()), null_values=["", *options.missing], strings_can_be_null=True
+        )
+        return csv.open_csv(stream, read, parse, convert)
+
+    def _check_quotes(self, cells: list[pa.Array]) -> None:
+        """Two stray quotes pair up, and the rows between them become one value with exactly their separators."""
+        if "quote" in self.options.model_fields_set:
+            return
+        for name, column in zip(self.columns, cells, strict=True):
+            if b"\n" in bytes(column.buffers()[2] or b""):
+                lines, separators = (pc.count_substring(column, text) for text in ("\n", self.separator))
+                whole_rows = pc.and_(pc.greater(lines, 0), pc.equal(separators, pc.multiply(lines, len(cells) - 1)))
+                if pc.any(whole_rows).as_py():
+                    remedy = f"{_NO_QUOTES} If the values are right, set it to '\"'."
+                    refuse_values(name, column, whole_rows, "seem to be rows between stray quotes", remedy)
+
+    def _convert(self, cells: pa.Array, field: pa.Field) -> pa.Array:
+        text = cells.cast(pa.string())
+        if field.type == pa.string():
+            return text
+        if self.options.decimal == ",":
+            if pc.any(dotted := pc.match_substring(text, ".")).as_py():
+                remedy = "With a decimal comma, save numbers without grouping."
+                refuse_values(field.name, text, dotted, "hold a point", remedy)
+            text = pc.replace_substring(text, ",", ".")
+        return pa.array(to_numbers(text, field.name), from_pandas=True)
+
+
+class _Followed(io.RawIOBase):
+    """A stream, and then some more bytes."""
+
+    def __init__(self, stream: pa.NativeFile, more: bytes) -> None:
+        self._stream, self._more = stream, io.BytesIO(more)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        content = bytes(self._stream.read(size))
+        return content + self._more.read(size - len(content))
