@@ -14,7 +14,7 @@ import torch
 from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
 from fieldwise.config import Config
-from fieldwise.shards import Shards, from_binary, read_row_group
+from fieldwise.shards import Shards, read_row_group
 from jobs.shards import ensure_shards
 from jobs.workspace import Workspace
 from training.batches import Batch, Pass
@@ -30,7 +30,7 @@ def write_for_petastorm(shards: Shards, folder: Path) -> dict[str, list[str]]:
     """The same rows in the same row groups, uncompressed too, in the two layouts that its loader takes."""
     layout, files = shards.layout, {"one list column": [], "a column a field": []}
     for number, group in enumerate(shards.row_groups("train")):
-        floats = from_binary(read_row_group(group), layout.words).view(np.float32)
+        floats = read_row_group(group).view(np.float32)
         inputs = floats[:, layout.inputs]
         as_list = {"x": pa.ListArray.from_arrays(np.arange(0, inputs.size + 1, layout.numeric), inputs.ravel())}
         as_columns = {f"x{place}": column for place, column in enumerate(inputs.T)}

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 from numpy.typing import NDArray
 
 from fieldwise import storage
@@ -64,20 +65,29 @@ class RowLayout:
 
 
 @dataclass(frozen=True)
+class RowGroup:
+    """Its rows lie end to end in one Parquet page, so reading them is one ranged read with nothing to decode."""
+
+    file: str  # in a manifest, relative to the table
+    index: int
+    rows: int
+    offset: int
+    bytes: int
+    checksum: str  # XXH3-64; Parquet's own CRC costs more to verify than the read
+
+
+@dataclass(frozen=True)
 class ShardFile:
     path: str  # relative to the table
     split: str
     bytes: int
     weight: float  # the sum of the rows' weights
     positive_weight: float
-    row_groups: Sequence[int]  # the rows of each
+    row_groups: Sequence[RowGroup]
 
-
-@dataclass(frozen=True)
-class RowGroup:
-    file: str
-    index: int
-    rows: int
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "row_groups": [RowGroup(**group) for group in stored["row_groups"]]})
 
 
 @dataclass(frozen=True)
@@ -96,7 +106,7 @@ class Shards:
         manifest = read_manifest(location) if storage.exists(f"{location}/{MANIFEST}") else {}
         if "layout" not in manifest:
             raise InputError(f"{location} holds no finished shards. Use the `table` that `fieldwise shards` printed.")
-        files = [ShardFile(**file) for file in manifest["files"]]
+        files = [ShardFile.from_json(file) for file in manifest["files"]]
         settings = {key: manifest[key] for key in ("id", "stats_id", "keep_negatives", "slices")}
         return cls(location, layout=RowLayout(**manifest["layout"]), files=files, **settings)
 
@@ -121,12 +131,8 @@ class Shards:
         return sum(file.positive_weight for file in self.files if file.split == split)
 
     def row_groups(self, split: str) -> list[RowGroup]:
-        return [
-            RowGroup(f"{self.table}/{file.path}", index, rows)
-            for file in self.files
-            if file.split == split
-            for index, rows in enumerate(file.row_groups)
-        ]
+        groups = (group for file in self.files if file.split == split for group in file.row_groups)
+        return [replace(group, file=f"{self.table}/{group.file}") for group in groups]
 
     def check_files(self) -> None:
         """Name a file that is gone or cut short before any time is spent on training."""
@@ -147,55 +153,45 @@ def damaged_shard(file: str, reason: str) -> InputError:
     return InputError(f"The shard {file} is damaged: {reason}. Copy the shards again, or delete and rebuild them.")
 
 
-def as_binary(packed: Packed, starts: NDArray[np.integer] | None = None) -> pa.Array:
-    """One binary value for each run of rows between `starts` (by default, for each row), without a copy."""
-    starts = np.arange(len(packed) + 1) if starts is None else starts
-    offsets = starts.astype(np.int64) * packed.shape[1] * packed.itemsize
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(packed))]
-    return pa.Array.from_buffers(pa.large_binary(), len(starts) - 1, buffers)
-
-
-def from_binary(values: pa.Array, words: int) -> Packed:
-    """The reverse of `as_binary`, also without a copy."""
-    if not len(values):
-        return np.empty((0, words), np.int32)
-    _, offsets, data = values.buffers()
-    ends = np.frombuffer(offsets, np.int64 if pa.types.is_large_binary(values.type) else np.int32)
-    start, stop = int(ends[values.offset]), int(ends[values.offset + len(values)])
-    return np.frombuffer(data.slice(start, stop - start), np.int32).reshape(-1, words)
-
-
 def write_shard_file(table: str, split: str, number: int, packed: Packed, group_rows: int | None = None) -> ShardFile:
-    path = f"split={split}/part-{number:06}.parquet"
-    group_rows = group_rows or max(1, ROW_GROUP_BYTES // packed[0].nbytes)
+    path, row_bytes = f"split={split}/part-{number:06}.parquet", packed[0].nbytes
+    group_rows = group_rows or max(1, ROW_GROUP_BYTES // row_bytes)
+    schema = pa.schema([pa.field(COLUMN, pa.binary(row_bytes), nullable=False)])
+    rows = pa.Array.from_buffers(schema.types[0], len(packed), [None, pa.py_buffer(packed)])
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "store_schema": False}
+    one_page = {"data_page_size": (group_rows + 1) * row_bytes, "max_rows_per_page": group_rows}
+    footers: list[pq.FileMetaData] = []
     with storage.writing(f"{table}/{path}") as file:
         pq.write_table(
-            pa.table({COLUMN: as_binary(packed)}),
-            file,
-            row_group_size=group_rows,
-            # Decoding is what limits a reader, and without checksums damage would read as data.
-            compression="none",
-            use_dictionary=False,
-            write_statistics=False,
-            write_page_checksum=True,
-            store_schema=False,
+            pa.table([rows], schema=schema), file, group_rows, metadata_collector=footers, **plain, **one_page
         )
         size = file.tell()
-    row_groups = [min(group_rows, len(packed) - start) for start in range(0, len(packed), group_rows)]
+
+    groups = []
+    for index, own in enumerate(np.split(packed, range(group_rows, len(packed), group_rows))):
+        page = footers[0].row_group(index).column(0)
+        offset = page.data_page_offset + page.total_compressed_size - own.nbytes
+        groups.append(RowGroup(path, index, len(own), offset, own.nbytes, _checksum(own.data)))
     labels, weights = packed.view(np.float32)[:, [RowLayout.LABEL, RowLayout.WEIGHT]].astype(np.float64).T
-    return ShardFile(path, split, size, float(weights.sum()), float((weights * labels).sum()), row_groups)
+    return ShardFile(path, split, size, float(weights.sum()), float((weights * labels).sum()), groups)
 
 
-def read_row_group(group: RowGroup) -> pa.Array:
-    """The rows of one row group, as binary values, with their checksums verified."""
+def read_row_group(group: RowGroup) -> Packed:
+    """The rows of one row group, verified against the manifest."""
     fs, path = storage.filesystem(group.file)
     try:
-        with pq.ParquetFile(path, filesystem=fs, page_checksum_verification=True) as file:
-            column = file.read_row_group(group.index, [COLUMN], use_threads=False)[COLUMN]
-    except (pa.ArrowException, OSError, IndexError) as error:
-        if isinstance(error, ConnectionError | TimeoutError):
-            raise
-        raise damaged_shard(group.file, str(error).partition("\n")[0].rstrip(".")) from None
-    if len(column) != group.rows:
-        raise damaged_shard(group.file, f"row group {group.index} has {len(column)} rows, not {group.rows}")
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        # Arrow's own files read into its memory pool, which spares the page faults of a fresh buffer.
+        with pa.PythonFile(fs.open(path, cache_type="none"), "r") if "://" in group.file else pa.OSFile(path) as file:
+            file.seek(group.offset)
+            content = file.read_buffer(group.bytes)
+    except FileNotFoundError:
+        raise damaged_shard(group.file, "it is gone") from None
+    if _checksum(memoryview(content)) != group.checksum:
+        raise damaged_shard(group.file, f"row group {group.index} does not match its checksum")
+    return np.frombuffer(content, np.int32).reshape(group.rows, -1)
+
+
+def _checksum(content: memoryview) -> str:
+    hasher = xxhash.xxh3_64()
+    hasher.update(content)
+    return hasher.hexdigest()

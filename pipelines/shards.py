@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from fieldwise import storage
 from fieldwise.errors import FieldwiseError
 from fieldwise.hashing import to_unit
 from fieldwise.packing import Packer
-from fieldwise.shards import SPLITS, Packed, ShardFile, as_binary, from_binary, raw_sample_path, write_shard_file
+from fieldwise.shards import SPLITS, Packed, ShardFile, raw_sample_path, write_shard_file
 from fieldwise.split import TRAIN, Split
 from pipelines.scan import Batches, Table
 
@@ -64,10 +65,12 @@ def write_shards(
     runs = scan.map(lambda task, blocks: _pack(plan, task, blocks), _RUNS)
     by_target = runs.repartitionById(plan.first_target(len(SPLITS)), "target")
     written = by_target.mapInArrow(lambda batches: _write(plan, batches), "file string").collect()
-    files = sorted((ShardFile(**json.loads(line["file"])) for line in written), key=lambda file: file.path)
+    files = sorted((ShardFile.from_json(json.loads(line["file"])) for line in written), key=lambda file: file.path)
 
     for name in SPLITS[keep_negatives < 1 :]:
-        if (packed := sum(sum(file.row_groups) for file in files if file.split == name)) != rows[name]:
+        if (packed := sum(group.rows for file in files if file.split == name for group in file.row_groups)) != rows[
+            name
+        ]:
             raise FieldwiseError(
                 f"The statistics counted {rows[name]:,} {name} rows, but {packed:,} were read for the shards. "
                 "The source changed in between; run the job again."
@@ -117,10 +120,16 @@ def _runs(
             targets[part][bounds[:-1]],
             np.full(len(bounds) - 1, task),
             sent + start + bounds[:-1],
-            as_binary(places[part].view(np.int32).reshape(-1, 2), bounds),
-            as_binary(packed[chosen[part]], bounds),
+            _as_binary(places[part], bounds),
+            _as_binary(packed[chosen[part]], bounds),
         ]
         yield pa.record_batch(columns, names=_RUNS.names).cast(_RUNS)
+
+
+def _as_binary(rows: NDArray[Any], bounds: NDArray[np.intp]) -> pa.Array:
+    """One value for each run of rows between `bounds`, without a copy."""
+    offsets = pa.py_buffer((bounds * rows.strides[0]).astype(np.int32))
+    return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, offsets, pa.py_buffer(rows)])
 
 
 def _write(plan: _Plan, batches: Batches) -> Batches:
@@ -137,7 +146,10 @@ def _write(plan: _Plan, batches: Batches) -> Batches:
             pq.write_table(raw.take(order[: 2 * SAMPLE_ROWS]), file, compression="zstd", write_page_checksum=True)
         return
     side = max(side for side in range(len(SPLITS)) if plan.first_target(side) <= target)
-    packed = from_binary(runs["rows"].combine_chunks(), plan.packer.layout.words)[order]
+    words = plan.packer.layout.words
+    packed = np.concatenate([np.frombuffer(run.as_buffer(), np.int32) for run in runs["rows"]]).reshape(-1, words)[
+        order
+    ]
     del runs
     written = write_shard_file(plan.table, SPLITS[side], target - plan.first_target(side), packed)
     yield pa.record_batch({"file": [json.dumps(asdict(written))]})

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 from fieldwise.config import load_config
-from fieldwise.shards import SPLITS, Shards, from_binary, read_row_group
+from fieldwise.shards import SPLITS, Shards, read_row_group
 from jobs.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
@@ -55,7 +55,7 @@ def read_delta(table):
 
 def packed_rows(table, split):
     shards = Shards.open(table)
-    parts = [from_binary(read_row_group(group), shards.layout.words) for group in shards.row_groups(split)]
+    parts = [read_row_group(group) for group in shards.row_groups(split)]
     return np.concatenate([np.empty((0, shards.layout.words), np.int32), *parts])
 
 

@@ -11,7 +11,7 @@ from fieldwise import storage
 from fieldwise.parity import Outputs, compare
 from fieldwise.probes import make_probes
 from fieldwise.scorer import Scorer
-from fieldwise.shards import SPLITS, Shards, damaged_shard, from_binary, raw_sample_path, read_row_group
+from fieldwise.shards import SPLITS, Shards, damaged_shard, raw_sample_path, read_row_group
 from training.model import ClickModel
 from training.reference import probabilities, score_tolerance
 
@@ -51,5 +51,5 @@ def _read_sample(shards: Shards, split: str) -> tuple[pa.Table, NDArray[np.int32
     parts: list[NDArray[np.int32]] = []
     for group in shards.row_groups(split):
         if sum(map(len, parts)) < len(raw):
-            parts.append(from_binary(read_row_group(group), shards.layout.words))
+            parts.append(read_row_group(group))
     return raw, np.concatenate(parts)[: len(raw)]

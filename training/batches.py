@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -16,7 +17,7 @@ from fieldwise.shards import Packed, RowGroup, RowLayout, Shards
 from training.readers import Reader
 
 # Shards are shuffled as a whole already. Mixing a window of row groups makes the batches differ between epochs.
-WINDOW_BYTES = 16 << 20
+WINDOW_BYTES = 24 << 20
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ class Piece:
     group: RowGroup
     rows: slice
 
-    def __len__(self) -> int:
-        return int(self.rows.stop - self.rows.start)
+    def take(self, read: Packed | None) -> Packed:
+        if read is None or len(read) != self.group.rows:
+            raise FieldwiseError(
+                f"The reader gave {0 if read is None else len(read)} rows for row group {self.group.index} of "
+                f"{self.group.file}, but the manifest lists {self.group.rows}."
+            )
+        return read[self.rows]
 
 
 @dataclass(frozen=True)
@@ -59,50 +65,41 @@ class Pass:
         return cls(shards.layout, pieces, np.diff(own_done), np.diff(done), seed and [*seed, rank + 1])
 
     def batches(self, reader: Reader) -> Iterator[Packed]:
-        windows = self._windows(reader)
+        """Views of a window, while a thread fills the next."""
+        steps = max(1, WINDOW_BYTES // (4 * self.layout.words * max(self.step_rows.max(initial=0), 1)))
+        by_window = [self.step_rows[start : start + steps] for start in range(0, len(self.step_rows), steps)]
+        windows = self._windows(reader, by_window)
         with closing(windows), ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(next, windows, None)
-            held = np.empty((0, self.layout.words), np.int32)
-            for wanted in self.step_rows.tolist():
-                parts = [held[:wanted]]
-                wanted, held = wanted - len(parts[0]), held[wanted:]
-                while wanted:
-                    window = ahead.result()
-                    assert window is not None
-                    ahead = pool.submit(next, windows, None)
-                    parts.append(window[:wanted])
-                    wanted, held = wanted - len(parts[-1]), window[wanted:]
-                yield np.concatenate(parts) if len(parts) > 1 else parts[0]
-            ahead.result()
+            for sizes in by_window:
+                window, ahead = ahead.result(), pool.submit(next, windows, None)
+                assert window is not None
+                yield from np.split(window, sizes.cumsum()[:-1])
 
-    def _windows(self, reader: Reader) -> Generator[Packed, None, None]:
+    def _windows(self, reader: Reader, by_window: list[NDArray[np.int64]]) -> Generator[Packed, None, None]:
         words, generator = self.layout.words, np.random.default_rng(self.seed)
         whole_row = np.dtype((np.void, 4 * words))
-        with closing(reader([piece.group for piece in self.pieces], words)) as groups:
-            for pieces in self._by_window():
-                size = sum(map(len, pieces))
-                window = np.empty((size, words), np.int32)
-                places = np.arange(size) if self.seed is None else generator.permutation(size)
-                for piece in pieces:
-                    rows = next(groups, None)
-                    if rows is None or len(rows) != piece.group.rows:
-                        raise FieldwiseError(
-                            f"The reader gave {0 if rows is None else len(rows)} rows for row group "
-                            f"{piece.group.index} of {piece.group.file}, but the manifest lists {piece.group.rows}."
-                        )
-                    window.view(whole_row)[places[: len(piece)], 0] = rows[piece.rows].view(whole_row)[:, 0]
-                    places = places[len(piece) :]
-                yield window
+        pieces, held = iter(self.pieces), np.empty(0, whole_row)
+        with closing(reader([piece.group for piece in self.pieces])) as groups:
+            for sizes in by_window:
+                size = int(sizes.sum())
+                window = np.frombuffer(pa.allocate_buffer(size * whole_row.itemsize), whole_row)  # pooled memory
+                places = np.arange(size) if self.seed is None else _deal(sizes, generator)
+                while len(places):
+                    if not len(held):
+                        held = next(pieces).take(next(groups, None)).view(whole_row)[:, 0]
+                    count = min(len(places), len(held))
+                    window[places[:count]] = held[:count]
+                    places, held = places[count:], held[count:]
+                yield window.view(np.int32).reshape(size, words)
 
-    def _by_window(self) -> Iterator[list[Piece]]:
-        window: list[Piece] = []
-        for piece in self.pieces:
-            window.append(piece)
-            if (sum(map(len, window)) + len(piece) // 2) * 4 * self.layout.words >= WINDOW_BYTES:
-                yield window
-                window = []
-        if window:
-            yield window
+
+def _deal(sizes: NDArray[np.int64], generator: np.random.Generator) -> NDArray[np.int64]:
+    """A place in the window for each row: in a random batch, which it fills in order, as memory likes best."""
+    batch_of_row = generator.permutation(np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes))
+    places = np.empty(len(batch_of_row), np.int64)
+    places[np.argsort(batch_of_row, kind="stable")] = np.arange(len(places))
+    return places
 
 
 @dataclass(frozen=True)

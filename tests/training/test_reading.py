@@ -10,7 +10,7 @@ import pytest
 
 from fieldwise import InputError
 from fieldwise.errors import FieldwiseError
-from fieldwise.shards import Shards, from_binary, read_row_group
+from fieldwise.shards import Shards, read_row_group
 from tests.helpers import packed_rows
 from training import batches
 from training.batches import Pass
@@ -24,13 +24,11 @@ def epoch(shards, reader, seed, rank=0, ranks=1):
 
 
 def test_petastorm_gives_every_row_every_time_while_the_cpu_is_busy(small_shards):
-    groups, words = small_shards.row_groups("train")[:8], small_shards.layout.words
-    expected = np.concatenate([from_binary(read_row_group(group), words) for group in groups])
+    groups = small_shards.row_groups("train")[:8]
+    expected = np.concatenate([read_row_group(group) for group in groups])
     spinners = [subprocess.Popen([sys.executable, "-c", "for _ in range(10**10): pass"]) for _ in range(2)]
     try:
-        reads = [
-            np.array_equal(np.concatenate([*load_reader("petastorm")(groups, words)]), expected) for _ in range(500)
-        ]
+        reads = [np.array_equal(np.concatenate([*load_reader("petastorm")(groups)]), expected) for _ in range(500)]
     finally:
         for spinner in spinners:
             spinner.kill()
@@ -77,8 +75,8 @@ def test_a_slow_consumer_holds_the_reader_back(small_shards, reader, monkeypatch
 
 
 def test_a_reader_that_loses_a_row_group_is_caught(small_shards):
-    def lossy(groups, words):
-        yield from load_reader("arrow")(groups[:-1], words)
+    def lossy(groups):
+        yield from load_reader("arrow")(groups[:-1])
 
     with pytest.raises(FieldwiseError, match=r"gave 0 rows for row group .* the manifest lists"):
         list(Pass.plan(small_shards, "train", 128, 0, 1, None).batches(lossy))

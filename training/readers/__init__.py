@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Sequence
 
 from fieldwise.shards import Packed, RowGroup
 
-# Row groups and the words in a row, to each group's rows in the order given. It reads only a few groups ahead.
-Reader = Callable[[Sequence[RowGroup], int], Generator[Packed, None, None]]
+# Row groups to each one's rows, in the order given. It reads only a few groups ahead.
+Reader = Callable[[Sequence[RowGroup]], Generator[Packed, None, None]]
 
 
 def load_reader(name: str) -> Reader:

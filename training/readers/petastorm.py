@@ -43,10 +43,9 @@ class _ShardPiece(_Piece):
 
     def read(self, columns: set[str], partitions: None) -> pa.Table:
         """All rows as one value: Petastorm makes a Python object of each value, which would cost more than the read."""
-        rows = read_row_group(self.group)
-        _, offsets, data = rows.buffers()
-        ends = np.frombuffer(offsets, np.int32)[[rows.offset, rows.offset + len(rows)]]
-        return pa.table({COLUMN: pa.Array.from_buffers(pa.binary(), 1, [None, pa.py_buffer(ends), data])})
+        words = read_row_group(self.group).reshape(-1)
+        # A list view, because Petastorm's reordering and conversion of that copy nothing.
+        return pa.table({COLUMN: pa.ListViewArray.from_arrays([0], [len(words)], pa.array(words))})
 
 
 class _Dataset:
@@ -103,7 +102,7 @@ def _import_adapted() -> ModuleType:
 petastorm = _import_adapted()
 
 
-def read_with_petastorm(groups: Sequence[RowGroup], words: int) -> Generator[Packed, None, None]:
+def read_with_petastorm(groups: Sequence[RowGroup]) -> Generator[Packed, None, None]:
     if not groups:
         return
     fs, _ = storage.filesystem(groups[0].file)
@@ -117,8 +116,8 @@ def read_with_petastorm(groups: Sequence[RowGroup], words: int) -> Generator[Pac
         convert_early_to_numpy=True,
     )
     try:
-        for batch in reader:
-            yield np.frombuffer(batch.row[0], np.int32).reshape(-1, words)
+        for group, batch in zip(groups, reader, strict=False):
+            yield batch.row[0].reshape(group.rows, -1)
     finally:
         reader.stop()
         reader.join()
