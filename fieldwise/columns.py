@@ -168,6 +168,7 @@ def _spell(values: Column, name: str) -> Column:
         return text
     if pa.types.is_decimal(values.type):
         text = pc.replace_substring_regex(text, r"^0E-[0-9]+$", "0")
+    text = pc.ascii_trim(text, " ")  # "a, b" in CSV, and CHAR columns, pad their values
     if pc.any(pc.match_substring_regex(text, "|".join([WHOLE_NUMBER, *BOOLEANS.values()]))).as_py():
         text = pc.replace_substring_regex(text, WHOLE_NUMBER, r"\1")
         for token, spellings in BOOLEANS.items():

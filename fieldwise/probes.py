@@ -23,6 +23,9 @@ AWKWARD_TOKENS = (
     "-7.00",
     "7.5",
     "007",
+    " 7.0 ",
+    " two  words ",
+    "\ttab\n",
     "00",
     "True",
     "FALSE",
@@ -58,4 +61,7 @@ def _numbers(field: NumericField, model_edges: NDArray[np.float64]) -> NDArray[n
 
 def _tokens(field: Vocabulary) -> NDArray[np.object_]:
     known = [*field.tokens[:100], *field.tokens[-100:]]
-    return np.array([*AWKWARD_TOKENS, *known, *(f"{token}.0" for token in known[:10])], dtype=object)
+    return np.array(
+        [*AWKWARD_TOKENS, *known, *(f" {token} " for token in known[:10]), *(f"{token}.0" for token in known[:10])],
+        dtype=object,
+    )

@@ -89,9 +89,9 @@ class Vocabulary:
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
         """For a number whose own token is not in the vocabulary, the tokens that spell it another way."""
-        padded = r"^ *[+-]?([0-9]{1,15}(\.[0-9]*)?|\.[0-9]+) *$"
+        padded = r"^[+-]?([0-9]{1,15}(\.[0-9]*)?|\.[0-9]+)$"
         texts = self._token_array.filter(pc.match_substring_regex(self._token_array, padded))
-        tokens, places = to_tokens(pc.utf8_trim_whitespace(texts).cast(pa.float64()), self.name)
+        tokens, places = to_tokens(texts.cast(pa.float64()), self.name)
         known = set(self.tokens)
         spellings = defaultdict(list)
         for text, token in zip(texts.to_pylist(), tokens.take(places).to_pylist(), strict=True):

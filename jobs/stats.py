@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from fieldwise import statistics
+from fieldwise.errors import InputError, did_you_mean
 from fieldwise.split import Split
 from fieldwise.stages import Stage, write_manifest
 from fieldwise.statistics import Statistics
@@ -28,6 +29,12 @@ def ensure_stats(workspace: Workspace) -> str:
     from pipelines.statistics import fit_statistics
 
     config, snapshot = workspace.config, workspace.snapshot
+    if snapshot.format == "csv" and config.label not in (header := workspace.table.columns):
+        raise InputError(
+            f"There is no column {config.label!r} in {snapshot.name}, as `label` needs. "
+            f"{did_you_mean(config.label, header)} If the first line is no header, set `skip_rows` or `header` "
+            "under `source.options`."
+        )
     fields = config.plan_fields(workspace.table.columns)
     split = Split.of(config, workspace.table.columns)
     origin = {

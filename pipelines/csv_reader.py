@@ -60,8 +60,9 @@ class CsvFile:
         last_line, reached_end = "\x00" + self.separator * len(self.columns), []
 
         def on_invalid(row: csv.InvalidRow) -> str:
-            reached_end.append(row.text == last_line)
-            return "skip" if reached_end[-1] else "error"
+            if row.text == last_line:
+                reached_end.append(True)
+            return "skip" if row.text == last_line or not row.text.strip(" ") else "error"
 
         with self._open() as stream:
             header_rows = int(self.options.header)

@@ -25,6 +25,10 @@ def test_ids_are_fixed_for_missing_and_unseen_values_and_then_follow_frequency()
     assert stats.categorical["c"].missing == 2
 
 
+def test_outer_spaces_are_no_part_of_a_category():
+    assert ids(fit([" New York", "New York  "]), ["New York", "NewYork", "  "]) == [2, 1, 0]
+
+
 def test_rare_values_and_those_past_the_cap_count_as_unseen():
     values = list("aaaabbbccd")
 

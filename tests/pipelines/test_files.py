@@ -43,6 +43,7 @@ def with_separator(separator):
         ("a.csv", CLEAN.encode(), {}),
         ("A.CSV.GZ", gzip.compress(CLEAN.encode()), {}),
         ("excel.csv", CLEAN.replace("train\n", "train\r\n\r\n").encode("utf-8-sig"), {}),
+        ("spaced.csv", CLEAN.replace("\n,7,1,train", "\n  \n , 7, 1, train").encode(), {}),
         ("a.tsv", with_separator("\t").encode(), {}),
         (
             "german.csv",
@@ -85,6 +86,7 @@ def test_csv_files_are_matched_by_header_and_can_be_filtered(tmp_path):
         (CLEAN.encode("cp1252"), "`encoding`"),
         (CLEAN.encode("utf-16"), "`encoding`"),
         (CLEAN.replace("x,c,", "x,x,").encode(), "'c'|'x' occurs 2 times"),
+        (b"A title,,,\n" + CLEAN.encode(), "no column 'y'.*`skip_rows`"),
         (b"", "Empty CSV"),
         (b"x,c,y,split\n", "no train rows"),
     ],

@@ -103,6 +103,7 @@ def test_many_tasks_and_blocks_agree_with_a_fit_in_memory(tmp_path, monkeypatch)
     for name, field in found.numeric.items():
         values = train[name].drop_null().to_numpy().astype(float)
         assert (field.count, field.mean, field.std) == pytest.approx((len(values), values.mean(), values.std()), 1e-10)
+    assert found["n2"].edges(8, "tree").tolist() == expected["n2"].edges(8, "tree").tolist()
     ranks = np.searchsorted(np.sort(train["n0"]), found["n0"].edges(64)) / len(train)
     np.testing.assert_allclose(ranks, np.linspace(0, 1, 65), atol=0.001)
 

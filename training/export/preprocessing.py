@@ -46,16 +46,25 @@ class Preprocessing:
         self._node("Cast", centred, to=TensorProto.FLOAT, output="inputs")
 
     def _tokens(self, text: str) -> str:
-        # The added point makes sure that the split gives two parts for any text, the empty one included.
-        with_point = self._node("StringConcat", text, self._constant(".0"))
-        parts = self._node("StringSplit", with_point, delimiter=".", maxsplit=1, further_outputs=1)
-        whole = self._node("Gather", parts, self._constant(0), axis=2)
+        # Splitting at no blank at all trims the text. Blank text would give no part, so it goes round the split.
+        is_blank, nothing = self._node("RegexFullMatch", text, pattern=" *"), self._constant("")
+        text = self._node(
+            "Where",
+            is_blank,
+            nothing,
+            self._first_part(self._node("Where", is_blank, self._constant("-"), text), maxsplit=0),
+        )
+        whole = self._first_part(self._node("StringConcat", text, self._constant(".0")), delimiter=".", maxsplit=1)
         text = self._node("Where", self._node("RegexFullMatch", text, pattern=WHOLE_NUMBER), whole, text)
         for token, spellings in BOOLEANS.items():
             text = self._node(
                 "Where", self._node("RegexFullMatch", text, pattern=spellings), self._constant(token), text
             )
         return text
+
+    def _first_part(self, text: str, **split: Any) -> str:
+        parts = self._node("StringSplit", text, further_outputs=1, **split)
+        return self._node("Gather", parts, self._constant(0), axis=2)
 
     def _ids(self, tokens: str, place: int, field: Vocabulary) -> str:
         column = self._node("Gather", tokens, self._constant([place]), axis=1)
