@@ -1,6 +1,6 @@
 """Cross-validated AUC beside LightGBM, on the same folds of the train and valid rows. Test rows are never read.
 
-FIELDWISE_DATA=folder python -m benchmarks.cross_validation [--encoders plr ple_a linear --backbone dnn]
+FIELDWISE_DATA=folder python -m benchmarks.cross_validation [--encoders ple_a '{name: plr, sigma: 1}' --backbone dnn]
 """
 
 import argparse
@@ -9,13 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from ruamel.yaml import YAML
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from benchmarks.local_shards import write_local_shards
 from benchmarks.real_data import DATASETS
+from fieldwise import Statistics
 from fieldwise.settings import ModelSettings, TrainSettings
 from fieldwise.shards import Shards
 from training.engines import start_engine
@@ -38,8 +41,13 @@ def lightgbm_auc(
     splits: Mapping[str, pa.Table], label: str, numeric: Sequence[str], categorical: Sequence[str], seed: int
 ) -> float:
     frames = {name: rows.select([*numeric, *categorical]).to_pandas() for name, rows in splits.items()}
-    for frame in frames.values():
-        frame[list(categorical)] = frame[list(categorical)].astype("category")
+    if categorical:
+        vocabularies = Statistics.fit(splits["train"], categorical=categorical)  # the same ids that Fieldwise gets
+        for name, frame in frames.items():
+            ids = vocabularies.ids(splits[name]).T
+            frames[name] = frame.assign(
+                **{field: pd.Categorical(own) for field, own in zip(categorical, ids, strict=True)}
+            )
     train, valid = (lightgbm.Dataset(frames[name], splits[name][label].to_numpy()) for name in ("train", "valid"))
     settings = {
         "objective": "binary",
@@ -47,6 +55,9 @@ def lightgbm_auc(
         "num_leaves": 24,
         "learning_rate": 0.03,
         "feature_fraction": 0.6,
+        # With its default of 10 for these, it overfits criteo's categories and loses 0.01.
+        "cat_smooth": 100,
+        "cat_l2": 100,
     }
     stop = lightgbm.early_stopping(100, verbose=False)
     model = lightgbm.train(settings | {"seed": seed, "verbose": -1}, train, 5000, [valid], callbacks=[stop])
@@ -73,7 +84,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 shards = write_local_shards(folder, splits, label, numeric, categorical)
                 for encoder, aucs in ours.items():
-                    model = ModelSettings.model_validate({"encoder": encoder, "backbone": arguments.backbone})
+                    model = ModelSettings.model_validate(
+                        {"encoder": YAML().load(encoder), "backbone": arguments.backbone}
+                    )
                     aucs.append(fieldwise_auc(shards, model, TrainSettings(seed=fold)))
         print(f"| {name} | LightGBM | {np.mean(peer):.4f} | |")
         for encoder, aucs in ours.items():

@@ -3,6 +3,7 @@
 python fuxictr_peer.py FOLDER SEED    prints the test AUC; benchmarks.held_out writes the folder and calls this
 """
 
+import os
 import sys
 
 from fuxictr.features import FeatureMap
@@ -29,6 +30,7 @@ class Dnn(BaseModel):
 if __name__ == "__main__":
     folder = sys.argv[1]
     seed_everything(int(sys.argv[2]))
+    os.makedirs(f"{folder}/peer", exist_ok=True)  # for its checkpoint
     features = FeatureMap("peer", folder)
     features.load(f"{folder}/features.json", {"embedding_dim": DIM})
     files = {f"{split}_data": f"{folder}/{split}.npz" for split in ("train", "valid", "test")}

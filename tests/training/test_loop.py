@@ -93,3 +93,11 @@ def test_a_gpu_is_used_when_there_is_one_and_learns_as_a_cpu_does(small_shards):
 
     assert on_gpu.model.prior.is_cuda
     assert on_gpu.metrics["test"] == pytest.approx(on_cpu.metrics["test"], abs=2e-3)
+
+
+def test_a_tiny_table_without_test_rows_trains(tmp_path):
+    splits = dict.fromkeys(("train", "valid"), pa.table({"x": [1, 2, 3], "y": [0, 0, 1]}))
+
+    metrics = fit(write_local_shards(str(tmp_path), splits, "y", ["x"]), model={}).metrics
+
+    assert (metrics["valid"]["rows"], metrics["test"]["rows"], metrics["test"]["auc"]) == (3, 0, None)
