@@ -50,8 +50,9 @@ class Trainer:
 
     def __post_init__(self) -> None:
         rows = self.shards.rows["train"]
-        self.batch_size, self.patience = choose_batch_size(self.settings, rows), choose_patience(self.settings, rows)
-        self.average = choose_average(self.settings, rows // self.batch_size)
+        self.batch_size = choose_batch_size(self.settings, rows)
+        steps = rows // self.batch_size
+        self.patience, self.average = choose_patience(self.settings, rows, steps), choose_average(self.settings, steps)
         self._watchdog = Watchdog(self.settings.stall_seconds)
 
     def fit(self, model_settings: ModelSettings, checkpoint: str | None = None) -> Trained:

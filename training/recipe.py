@@ -15,9 +15,9 @@ def choose_average(settings: TrainSettings, steps_per_epoch: int) -> float:
     return 1 - 1 / min(max(steps_per_epoch / 2, 50), 2000) if settings.average is None else settings.average
 
 
-def choose_patience(settings: TrainSettings, rows: int) -> int:
-    """On little data, validation AUC is noisy and an epoch is cheap."""
-    return settings.patience or (2 if rows > 500_000 else 3)
+def choose_patience(settings: TrainSettings, rows: int, steps_per_epoch: int) -> int:
+    """On little data, validation AUC is noisy and an epoch is cheap. A few dozen steps show nothing yet."""
+    return settings.patience or max(2 if rows > 500_000 else 3, math.ceil(200 / max(steps_per_epoch, 1)))
 
 
 def choose_dim(dim: int | None, fields: int) -> int:

@@ -60,7 +60,7 @@ def uneven_row_groups(engine, folder):
         found[reader] = seen = {"train": [], "eval": []}
 
         def record(module, arguments, seen=seen):
-            if hasattr(module, "scaling"):
+            if isinstance(module, ClickModel):
                 seen["train" if module.training else "eval"] += arguments[0].flatten().tolist()
 
         with torch.nn.modules.module.register_module_forward_pre_hook(record):
