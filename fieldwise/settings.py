@@ -1,6 +1,7 @@
 """The sections of a config, their defaults and their limits."""
 
 import codecs
+import re
 from datetime import UTC, date, datetime, time
 from types import NoneType
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
@@ -211,6 +212,16 @@ class TrainSettings(Section):
 class SparkSettings(Section):
     master: str | None = None
     conf: dict[str, StrictBool | str] = {}
+
+    @model_validator(mode="after")
+    def _can_launch(self) -> Self:
+        """Java reads these two before Fieldwise can catch anything, and answers a bad one with a stack trace."""
+        master = str(self.master or self.conf.get("spark.master", "local"))
+        if not re.fullmatch(r"local(-cluster)?(\[.+\])?|yarn|(spark|k8s)://.+", master):
+            raise ValueError(f"`master` is {master!r}. Use local[*], yarn, spark://host:port or k8s://url.")
+        if not re.fullmatch(r"(?i)\d+[kmgt]?b?", memory := str(self.conf.get("spark.driver.memory", "4g"))):
+            raise ValueError(f"spark.driver.memory is {memory!r}. Write a whole number and a unit, such as 4g.")
+        return self
 
 
 class CompareSettings(Section):

@@ -46,6 +46,8 @@ def test_overrides_reach_into_any_section(tmp_path):
         (BASE + "split: {time: t, valid_from: 2026-02-01, test_from: 2026-01-01}", "must come before"),
         (BASE + "split: {time: t, valid_from: 1/2/2026}", "no ISO date"),
         (BASE + "split: {valid: 0.5, test: 0.5}", "no rows to train on"),
+        (BASE + "spark: {master: locl}", "In `spark`: `master` is 'locl'"),
+        (BASE + "spark: {conf: {spark.driver.memory: 1.5 GB}}", "such as 4g"),
         (BASE + "label: again", "line 5 .*duplicate key"),
         (BASE + "categorical: [*]", "quote any value that starts with"),
         (BASE.replace("label: no\n", ""), "lacks `label`"),
