@@ -43,19 +43,6 @@ def build_graph(model: ClickModel, stats: Statistics) -> bytes:
         )
         if width
     ]
-    # With no field of one kind, the network's empty input of that kind is made from the other.
-    if len(outputs) == 1:
-        present = outputs[0].name
-        absent, kind = ("ids", TensorProto.INT64) if present == "inputs" else ("inputs", TensorProto.FLOAT)
-        no_columns = helper.make_node(
-            "Constant", [], ["no_columns"], value=helper.make_tensor("none", TensorProto.INT64, [0], [])
-        )
-        emptied = helper.make_node("Gather", [present, "no_columns"], ["emptied"], axis=1)
-        nodes[len(preprocessing.nodes) : len(preprocessing.nodes)] = [
-            no_columns,
-            emptied,
-            helper.make_node("Cast", ["emptied"], [absent], to=kind),
-        ]
     for node in nodes:
         del node.metadata_props[:]  # stack traces, with the paths of the machine that exported
     probability = helper.make_tensor_value_info("probability", TensorProto.DOUBLE, ["rows"])

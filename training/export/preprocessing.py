@@ -29,6 +29,15 @@ class Preprocessing:
             tokens = self._tokens("categorical")
             ids = [self._ids(tokens, place, field) for place, field in enumerate(stats.categorical.values())]
             self._node("Concat", *ids, axis=1, output="ids")
+        # The network takes both. With no field of one kind, its empty input is made from the other.
+        if not stats.numeric:
+            self._add_empty("inputs", TensorProto.FLOAT, like="ids")
+        if not stats.categorical:
+            self._add_empty("ids", TensorProto.INT64, like="inputs")
+
+    def _add_empty(self, name: str, kind: int, like: str) -> None:
+        no_columns = self._node("Gather", like, self._constant(np.empty(0, np.int64)), axis=1)
+        self._node("Cast", no_columns, to=kind, output=name)
 
     def _add_numeric(self, stats: Statistics) -> None:
         rules, raw = stats.rules.numeric, "numeric"
