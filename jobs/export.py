@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def ensure_bundle(model: "StoredModel") -> str:
+def ensure_bundle(model: "StoredModel") -> Bundle:
     trained = relative(model.output, model.folder)
     stage = Stage(model.output, "bundles", FORMAT_VERSION, trained)
     for finished in stage.finished():
         try:
-            return Bundle.read(finished).folder
+            return Bundle.read(finished)
         except InputError as damage:
             log.warning("%s", damage)
     from training.export import export_bundle
@@ -29,12 +29,12 @@ def ensure_bundle(model: "StoredModel") -> str:
     with stage.attempt() as folder:
         lineage = {"trained": trained, "model": model.manifest["model"], "metrics": model.manifest["metrics"]}
         export_bundle(model.load_as_trained(), model.shards.statistics, folder, lineage)
-    return folder
+    return Bundle.read(folder)
 
 
 def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:
     model = ensure_model(workspace, shards)
-    return {"bundle": ensure_bundle(model), "stats_id": model.manifest["stats_id"]} if model else None
+    return {"bundle": ensure_bundle(model).folder, "stats_id": model.manifest["stats_id"]} if model else None
 
 
 def describe(result: dict[str, Any]) -> str:

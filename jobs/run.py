@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fieldwise.bundle import Bundle
 from fieldwise.stages import publish
 from jobs import audit, export, train
 from jobs.workspace import Workspace
@@ -12,10 +11,10 @@ def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | Non
     if not (model := train.ensure_model(workspace, shards)):
         return None
     output, bundle = workspace.config.output, export.ensure_bundle(model)
-    verdict = audit.audit_bundle(output, Bundle.read(bundle), reuse=True, shards=model.shards)
+    verdict = audit.audit_bundle(output, bundle, reuse=True, shards=model.shards)
     if verdict["passed"]:
-        publish(output, bundle, verdict["report"])
-    return train.summarise(model) | verdict | {"bundle": bundle}
+        publish(output, bundle.folder, verdict["report"])
+    return train.summarise(model) | verdict | {"bundle": bundle.folder}
 
 
 def describe(result: dict[str, Any]) -> str:
