@@ -17,9 +17,10 @@ from fieldwise.config import Config
 from fieldwise.shards import Shards, read_row_group
 from jobs.shards import ensure_shards
 from jobs.workspace import Workspace
-from training.batches import Batch, Pass
+from training.batches import Pass
 from training.readers import load_reader
 from training.readers.petastorm import petastorm
+from training.transfer import Batch
 
 BATCH = 4096
 
@@ -56,7 +57,7 @@ def petastorm_loader(files: list[str], queue: int) -> Batches:
 
 def fieldwise(shards: Shards, reader: str) -> Batches:
     for packed in Pass.plan(shards, "train", BATCH, 0, 1, [0, 1]).batches(load_reader(reader)):
-        batch = Batch.unpack(packed, shards.layout, torch.device("cpu"))
+        batch = Batch.unpack(torch.from_numpy(packed), shards.layout)
         yield batch.inputs, batch.labels
 
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from encoders.base import Positive, Share, Size, project, small, uniform, xavier, zeros
+from encoders.base import Positive, Share, Size, small, uniform, xavier, zeros
+from encoders.kernels.plain import project
 from encoders.running import RunningQuantiles
 from encoders.scaling import Scalings
 from fieldwise.statistics import Statistics
@@ -54,7 +55,6 @@ class Daes(RunningQuantiles):
     """Progress through the quantiles of a reservoir of rows, modulated by the smallest categorical fields."""
 
     reservoir: Tensor
-    counters: Tensor  # batches and rows seen
 
     def __init__(self, stats: Statistics, dim: int, scaling: Scalings, bins: int, blend: float, running: bool) -> None:
         super().__init__(stats, dim, scaling, bins + 1, running)
@@ -65,17 +65,25 @@ class Daes(RunningQuantiles):
         self.vectors = small(stats.width, bins, dim)
         size = min(RESERVOIR_ROWS, stats.rows) * running
         self.register_buffer("reservoir", torch.full((size, stats.width), torch.nan))
-        self.register_buffer("counters", torch.zeros(2, dtype=torch.int64))
+        self.counters = (0, 0)  # batches and rows seen. In a buffer, reading them would wait for the GPU
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.counters)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.counters = (int(state[0]), int(state[1]))
 
     def update(self, rows: Tensor) -> None:
-        (batches, seen), size = self.counters.tolist(), len(self.reservoir)
+        (batches, seen), size = self.counters, len(self.reservoir)
         # Seeded by the count, so that every rank, and a resumed run, replaces the same rows.
         draws = torch.rand(len(rows), dtype=torch.float64, generator=torch.Generator().manual_seed(batches))
         numbers = torch.arange(seen, seen + len(rows))
         slots = torch.where(numbers < size, numbers, (draws * (numbers + 1)).long()).clamp(max=size)
         newest = torch.full((size + 1,), -1).scatter_reduce(0, slots, numbers - seen, "amax")[:size]
-        self.reservoir[newest >= 0] = rows[newest[newest >= 0]]
-        self.counters += self.counters.new_tensor([1, len(rows)])
+        replaced = (newest >= 0).nonzero()[:, 0]
+        targets, sources = (own.to(rows.device, non_blocking=True) for own in (replaced, newest[replaced]))
+        self.reservoir.index_copy_(0, targets, rows.index_select(0, sources))
+        self.counters = (batches + 1, seen + len(rows))
         if batches % REFRESH_EVERY == 0:
             self.quantiles.copy_(self.quantiles_of(self.reservoir[: seen + len(rows)]))
 
@@ -96,7 +104,7 @@ class Daes(RunningQuantiles):
         elif context is None:
             summary = x.new_zeros(1, self.vectors.shape[2])
         else:
-            summary = context[:, self.context_fields].mean(dim=1)
+            summary = torch.stack([context[:, place] for place in self.context_fields]).mean(dim=0)
         progress = self.progress(x)
         return project(torch.lerp(progress, self.modulate(progress, summary), self.blend), self.vectors)
 

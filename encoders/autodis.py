@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from encoders.base import NumericEncoder, Positive, Share, Size, project, small, uniform, xavier, zeros
+from encoders.base import NumericEncoder, Positive, Share, Size, small, uniform, xavier, zeros
+from encoders.basis import mix_bases
 from encoders.binning import Edges, make_bins
+from encoders.kernels.plain import basis_weights, project
 from encoders.scaling import Scalings
 from fieldwise.errors import InputError
 from fieldwise.statistics import Statistics
@@ -14,7 +16,7 @@ Annealing = tuple[Positive, int] | None  # the temperature to start from, and th
 
 
 class SoftBuckets(NumericEncoder):
-    """A subclass scores the buckets. Annealing and the warm start are shared."""
+    """What both scorers share: annealing and the warm start."""
 
     steps: Tensor
     vectors: nn.Parameter
@@ -26,9 +28,6 @@ class SoftBuckets(NumericEncoder):
         self.register_buffer("steps", torch.tensor(0))
         self.slopes: nn.Parameter | None = None
         self.intercepts: nn.Parameter | None = None
-
-    def scores(self, scaled: Tensor) -> Tensor:
-        raise NotImplementedError
 
     def start_from_buckets(self, stats: Statistics, edges: Edges, sharpness: float) -> None:
         """Add straight lines to the scores, such that the highest changes exactly at each edge."""
@@ -51,14 +50,7 @@ class SoftBuckets(NumericEncoder):
 
     def bucket_weights(self, x: Tensor) -> Tensor:
         """The weight of each soft bucket, (batch, fields, buckets), for what `Statistics.transform` gives."""
-        scaled = self.scaling(self.filled(x))[..., None]
-        scores = self.scores(scaled)
-        if self.slopes is not None and self.intercepts is not None:
-            scores = scores + torch.addcmul(self.intercepts, scaled, self.slopes)
-        return (scores / self.temperature).softmax(dim=-1)
-
-    def encode(self, x: Tensor) -> Tensor:
-        return project(self.bucket_weights(x), self.vectors)
+        raise NotImplementedError
 
 
 class AutoDis(SoftBuckets):
@@ -83,16 +75,25 @@ class AutoDis(SoftBuckets):
         self.mixing = xavier(stats.width, buckets, buckets)
         self.vectors = small(stats.width, buckets, dim)
         if warm_start:
-            self.mixing = nn.Parameter(
-                -skip * torch.eye(buckets).repeat(stats.width, 1, 1)
-            )  # the scorer starts at zero
+            # The scorer starts at zero.
+            self.mixing = nn.Parameter(-skip * torch.eye(buckets).repeat(stats.width, 1, 1))
             self.start_from_buckets(stats, warm_start, sharpness)
 
-    def scores(self, scaled: Tensor) -> Tensor:
+    def _lines(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The scores' slopes above and below zero, and their offsets."""
         # Without biases the scores are |x| times those of 1 or of -1, so the matrix never meets the batch.
         hidden = functional.leaky_relu(torch.stack([self.weight, -self.weight]), 0.01)
-        above, below = project(hidden, self.mixing.mT) + self.skip * hidden
-        return torch.addcmul(scaled.relu() * above, (-scaled).relu(), below)
+        at_one, at_minus_one = project(hidden, self.mixing.mT) + self.skip * hidden
+        above, below, offsets = at_one, -at_minus_one, torch.zeros_like(at_one)
+        if self.slopes is not None and self.intercepts is not None:
+            above, below, offsets = above + self.slopes, below + self.slopes, self.intercepts
+        return above / self.temperature, below / self.temperature, offsets / self.temperature
+
+    def bucket_weights(self, x: Tensor) -> Tensor:
+        return basis_weights(self.scaling(self.filled(x)), *self._lines(), waves=False)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return mix_bases(self.scaling(x), *self._lines(), self.vectors, waves=False)
 
 
 class AutoDisMlp(SoftBuckets):
@@ -121,6 +122,13 @@ class AutoDisMlp(SoftBuckets):
         if warm_start:
             self.start_from_buckets(stats, warm_start, sharpness)
 
-    def scores(self, scaled: Tensor) -> Tensor:
+    def bucket_weights(self, x: Tensor) -> Tensor:
+        scaled = self.scaling(self.filled(x))[..., None]
         hidden = self.dropout(torch.addcmul(self.bias, scaled, self.weight).relu())
-        return project(hidden, self.mixing) + self.mixing_bias
+        scores = project(hidden, self.mixing) + self.mixing_bias
+        if self.slopes is not None and self.intercepts is not None:
+            scores = scores + torch.addcmul(self.intercepts, scaled, self.slopes)
+        return (scores / self.temperature).softmax(dim=-1)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return project(self.bucket_weights(x), self.vectors)

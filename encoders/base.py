@@ -43,15 +43,24 @@ class NumericEncoder(nn.Module):
         """`context` is the categorical embeddings, (batch, categorical fields, dim), for encoders that use them."""
         if x.ndim != 2 or x.shape[1] != self.width:
             raise ValueError(f"Expected inputs of shape (batch, {self.width}), but got {tuple(x.shape)}.")
-        missing, x = x.isnan(), self.filled(x)
+        missing, x, device = x.isnan(), self.filled(x), x.device.type
         if self.training:
             with torch.no_grad():
                 self.observe(x, missing)
-        encoded = self.encode_in_context(x, context)
-        return encoded if self.missing is None else self.add_missing(encoded, (missing & self.seen).to(x.dtype))
+        if not torch.is_autocast_enabled(device):
+            return self.embed(x, missing, context, x.dtype)
+        # Under autocast only the output is narrow. Values, edges and tables stay float32.
+        with torch.autocast(device, enabled=False):
+            return self.embed(x, missing, context, torch.get_autocast_dtype(device))
 
     def filled(self, x: Tensor) -> Tensor:
         return torch.where(self.varies & ~x.isnan(), x, 0)
+
+    def embed(self, x: Tensor, missing: Tensor, context: Tensor | None, dtype: torch.dtype) -> Tensor:
+        return self.with_missing(self.encode_in_context(x, context), missing).to(dtype)
+
+    def with_missing(self, encoded: Tensor, missing: Tensor) -> Tensor:
+        return encoded if self.missing is None else self.add_missing(encoded, (missing & self.seen).to(encoded.dtype))
 
     def encode(self, x: Tensor) -> Tensor:
         """`x` is centred but not yet scaled; `self.scaling(x)` does that."""
@@ -66,11 +75,6 @@ class NumericEncoder(nn.Module):
     def add_missing(self, encoded: Tensor, missing: Tensor) -> Tensor:
         assert self.missing is not None
         return torch.addcmul(encoded, missing[..., None], self.missing)
-
-
-def project(features: Tensor, weight: Tensor) -> Tensor:
-    """Each field through its own matrix: (batch, fields, n), (fields, n, m) -> (batch, fields, m)."""
-    return (features.transpose(0, 1) @ weight).transpose(0, 1)
 
 
 def small(*shape: int, std: float = 1e-4) -> nn.Parameter:

@@ -6,15 +6,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from encoders.base import NumericEncoder, Size, small
+from encoders.base import Size, small
 from encoders.binning import make_bins
-from encoders.lookup import weighted_rows
 from encoders.scaling import Scalings
+from encoders.tabular import TableEncoder
 from fieldwise.errors import InputError
 from fieldwise.statistics import Statistics
 
 
-class BSpline(NumericEncoder):
+class BSpline(TableEncoder):
     """The knots are evenly spaced, so a heavy tail squeezes most rows into one span; `scaling: rank` spreads them."""
 
     def __init__(
@@ -33,7 +33,10 @@ class BSpline(NumericEncoder):
         self.range = make_bins(stats, self.scaling, 1, "quantile")
         self.vectors = small(stats.width, bases, dim)
 
-    def encode(self, x: Tensor) -> Tensor:
+    def table(self) -> Tensor:
+        return self.vectors
+
+    def place(self, x: Tensor) -> tuple[Tensor, Tensor]:
         position = self.range.fraction(self.scaling.warp(x)) * self.spans
         span = position.floor().clamp(0, self.spans - 1)
         # De Boor's recurrence for the degree + 1 bases that are not zero. Knots are whole numbers, clipped to the ends.
@@ -46,4 +49,4 @@ class BSpline(NumericEncoder):
                 share = bases[place] / (right[place] + left[order - place])
                 bases[place], carried = carried + right[place] * share, left[order - place] * share
             bases.append(carried)
-        return weighted_rows(self.vectors, span.long(), torch.stack(bases, dim=-1))
+        return span.long(), torch.stack(bases, dim=-1)[..., 1:]

@@ -66,8 +66,11 @@ class Knots(Interpolating):
     def table(self) -> Tensor:
         table = torch.addcmul(running_sum(self.steps * self.step_scale), self.own, self.own_scale)
         # Most rows of a sparse field sit at its centre, and then add nothing to the first layer's input.
-        centre = self.scaling.warp(table.new_zeros(1, self.width))
-        return table - self.bins.interpolate(centre, table).transpose(0, 1)
+        return table - self.at_centre(table)
+
+    def missing_row(self, table: Tensor) -> Tensor:
+        assert self.missing is not None
+        return self.missing[:, None]
 
 
 def _bin_contents(summary: Summary, edges: Floats) -> tuple[Floats, Floats, Floats]:

@@ -16,12 +16,15 @@ def encode(encoder: nn.Module, x: Tensor, context: Tensor | None) -> Tensor:
 class Mixed(nn.Module):
     """Each encoder with the places of its fields. Their vectors come out one encoder after another."""
 
+    order: Tensor
+
     def __init__(self, parts: Sequence[tuple[nn.Module, list[int]]]) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(encoder for encoder, _ in parts)
-        self.places = [places for _, places in parts]
+        self.sizes = [len(places) for _, places in parts]
+        self.register_buffer("order", torch.tensor([place for _, places in parts for place in places]), False)
         self.outputs = sum(getattr(encoder, "outputs", len(places)) for encoder, places in parts)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        pairs = zip(self.encoders, self.places, strict=True)
-        return torch.cat([encode(encoder, x[:, places], context) for encoder, places in pairs], dim=1)
+        pairs = zip(self.encoders, x.index_select(1, self.order).split(self.sizes, dim=1), strict=True)
+        return torch.cat([encode(encoder, own, context) for encoder, own in pairs], dim=1)

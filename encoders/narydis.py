@@ -7,8 +7,9 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from encoders.base import NumericEncoder, Share, linear, project, relu_network, small
+from encoders.base import NumericEncoder, Share, linear, relu_network, small
 from encoders.binning import make_bins
+from encoders.kernels.plain import project
 from encoders.scaling import Scalings
 from fieldwise.statistics import Statistics
 

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from encoders.base import NumericEncoder, Positive, Size, project, small, uniform, zeros
+from encoders.base import NumericEncoder, Positive, Size, small, uniform, zeros
+from encoders.basis import mix_bases
 from encoders.scaling import Scalings
 from fieldwise.errors import InputError
 from fieldwise.statistics import Statistics
@@ -30,8 +31,9 @@ class Periodic(NumericEncoder):
         self.bias = uniform(stats.width, dim, bound=(2 * frequencies) ** -0.5)
 
     def encode(self, x: Tensor) -> Tensor:
-        angles = self.scaling(x)[..., None] * (2 * math.pi * self.frequencies)
-        return project(torch.cat([angles.cos(), angles.sin()], dim=-1), self.weight) + self.bias
+        # The cosines, and then the sines as cosines a quarter turn behind.
+        phases = torch.cat([torch.full_like(self.frequencies, phase) for phase in (0, -math.pi / 2)], dim=1)
+        return _waves(self.scaling(x), self.frequencies.repeat(1, 2), phases, self.weight) + self.bias
 
 
 class Plr(Periodic):
@@ -77,6 +79,12 @@ class Pbld(NumericEncoder):
         self.bias = uniform(stats.width, dim - 1, bound=frequencies**-0.5)
 
     def encode(self, x: Tensor) -> Tensor:
-        scaled = self.scaling(x)[..., None]
-        waves = torch.addcmul(self.phases, scaled, 2 * math.pi * self.frequencies).cos()
-        return torch.cat([project(waves, self.weight) + self.bias, scaled], dim=-1)
+        scaled = self.scaling(x)
+        return torch.cat(
+            [_waves(scaled, self.frequencies, self.phases, self.weight) + self.bias, scaled[..., None]], -1
+        )
+
+
+def _waves(scaled: Tensor, frequencies: Tensor, phases: Tensor, weight: Tensor) -> Tensor:
+    slopes = 2 * math.pi * frequencies
+    return mix_bases(scaled, slopes, slopes, phases, weight, waves=True)

@@ -4,41 +4,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from encoders.base import NumericEncoder, Positive, Share, Size, small, uniform, zeros
+from encoders.base import Positive, Share, Size, small, uniform, zeros
 from encoders.binning import Edges, as_bins, make_bins, raw_edges, warp_values
 from encoders.lookup import Bins
 from encoders.scaling import Scalings
+from encoders.tabular import TableEncoder
 from fieldwise.statistics import Statistics
 
 
-class Interpolating(NumericEncoder):
-    """A subclass says where its edges are and which vector sits at each."""
+class Interpolating(TableEncoder):
+    """A subclass says where its edges are, and its table holds the vector at each."""
 
     bins: Bins
     extrapolate = False
-    frozen_edges: Tensor | None
-    frozen_table: Tensor | None
-
-    def __init__(self, stats: Statistics, dim: int, scaling: Scalings) -> None:
-        super().__init__(stats, dim, scaling)
-        self.register_buffer("frozen_edges", None)
-        self.register_buffer("frozen_table", None)
 
     def edges(self) -> Tensor:
         return self.bins.edges
 
-    def table(self) -> Tensor:
-        """(fields, bins + 1, dim)"""
-        raise NotImplementedError
+    def place(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        edges = self.edges() if self.frozen_table is None else self.bins.edges
+        return self.bins.locate(self.scaling.warp(x), edges, self.extrapolate)
 
     def freeze(self) -> None:
-        """Work out the edges and the table once, for serving. The encoder learns nothing afterwards."""
-        self.frozen_edges, self.frozen_table = self.edges().detach().clone(), self.table().detach().clone()
-
-    def encode(self, x: Tensor) -> Tensor:
-        edges = self.edges() if self.frozen_edges is None else self.frozen_edges
-        table = self.table() if self.frozen_table is None else self.frozen_table
-        return self.bins.interpolate(self.scaling.warp(x), table, edges, self.extrapolate)
+        super().freeze()
+        self.bins.edges = self.edges().detach().clone()
 
 
 def running_sum(steps: Tensor) -> Tensor:
@@ -110,8 +99,12 @@ class PleRelu(PleB):
     def table(self) -> Tensor:
         return running_sum(self.steps)
 
-    def encode(self, x: Tensor) -> Tensor:
-        return super().encode(x).relu() + self.line(self.scaling.warp(x))
+    def missing_row(self, table: Tensor) -> Tensor:
+        return self.at_centre(table)  # the missing vector comes after the ReLU
+
+    def embed(self, x: Tensor, missing: Tensor, context: Tensor | None, dtype: torch.dtype) -> Tensor:
+        encoded = super().embed(x, missing, context, x.dtype).relu() + self.line(self.scaling.warp(x))
+        return self.with_missing(encoded, missing).to(dtype)
 
 
 class Deer(Interpolating):

@@ -6,7 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from encoders.base import NumericEncoder, Size, project, relu_network, small, uniform
+from encoders.base import NumericEncoder, Size, relu_network, small, uniform
+from encoders.kernels.plain import project
 from encoders.scaling import RANK_QUANTILES, Rank, Scalings
 from fieldwise.statistics import Statistics
 

@@ -11,12 +11,16 @@ from encoders.scaling import Scalings, as_float32
 from fieldwise.statistics import Statistics
 
 
-def gather_rows(rows: Tensor) -> Tensor:
-    """The rows of all ranks of the default process group, in rank order; just `rows` if there is none."""
+def gather_rows(rows: Tensor, counting_on: str | None = None) -> Tensor:
+    """The rows of all ranks of the default process group, in rank order; just `rows` if there is none.
+
+    Where the group also has a backend for the CPU, counting the rows on "cpu" avoids a wait for the GPU.
+    """
     if not (distributed.is_available() and distributed.is_initialized()):
         return rows
-    sizes = [rows.new_zeros(1, dtype=torch.int64) for _ in range(distributed.get_world_size())]
-    distributed.all_gather(sizes, rows.new_full((1,), len(rows), dtype=torch.int64))
+    own = torch.tensor([len(rows)], device=counting_on or rows.device)
+    sizes = [torch.zeros_like(own) for _ in range(distributed.get_world_size())]
+    distributed.all_gather(sizes, own)
     counts = [int(size) for size in sizes]
     padded = torch.cat([rows, rows.new_zeros(max(*counts, 1) - len(rows), *rows.shape[1:])])
     parts = [torch.empty_like(padded) for _ in counts]
@@ -39,6 +43,7 @@ class RunningQuantiles(NumericEncoder):
         self.running = running
         self.gather: Callable[[Tensor], Tensor] = gather_rows  # a trainer that is not torch.distributed replaces this
 
+    @torch.compiler.disable  # it talks to the other ranks
     def observe(self, x: Tensor, missing: Tensor) -> None:
         if self.running and len(rows := self.gather(self.scaling(x).masked_fill(missing, torch.nan))):
             self.update(rows)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from encoders.lookup import Bins
+from encoders.lookup import Bins, weighted_rows
 from fieldwise.numeric_field import NumericField
 from fieldwise.roles import per_field
 from fieldwise.statistics import Statistics
@@ -120,7 +120,7 @@ class Rank(_Curve):
         self.register_buffer("levels", torch.from_numpy(levels))
 
     def bend(self, x: Tensor) -> Tensor:
-        return self.bins.interpolate(x, self.levels.to(x.dtype), self.bins.edges.to(x.dtype))[..., 0]
+        return weighted_rows(self.levels.to(x.dtype), *self.bins.locate(x, self.bins.edges.to(x.dtype)))[..., 0]
 
 
 class _Robust(_Curve):

@@ -197,6 +197,8 @@ class TrainSettings(Section):
     engine: Literal["ddp", "horovod"] = "ddp"
     reader: Literal["arrow", "petastorm"] = "arrow"
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    compile: bool | None = None
     epochs: int = Field(default=100, ge=1)
     patience: int | None = Field(default=None, ge=1)
     batch_size: int | None = Field(default=None, ge=1)

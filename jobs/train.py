@@ -65,7 +65,7 @@ def _find_shards(workspace: Workspace, path: str | None, engine: "Engine | None"
 
 
 def summarise(model: "StoredModel") -> dict[str, Any]:
-    return {"stats_id": model.manifest["stats_id"], "metrics": model.manifest["metrics"], "model": model.folder}
+    return {key: model.manifest[key] for key in ("stats_id", "metrics", "speed")} | {"model": model.folder}
 
 
 def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:

@@ -1,11 +1,15 @@
 import os
 
 import pytest
+import torch
 
 from benchmarks.local_shards import write_local_shards
 from benchmarks.synthetic import click_log
 from fieldwise.settings import SparkSettings
 from tests.helpers import by_split
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
 
 @pytest.fixture(scope="session")

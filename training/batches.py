@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from fieldwise.errors import FieldwiseError
 from fieldwise.shards import Packed, RowGroup, RowLayout, Shards
 from training.readers import Reader
+from training.transfer import allocate
 
 # Shards are shuffled as a whole already. Mixing a window of row groups makes the batches differ between epochs.
 WINDOW_BYTES = 24 << 20
@@ -64,11 +63,11 @@ class Pass:
             start += group.rows
         return cls(shards.layout, pieces, np.diff(own_done), np.diff(done), seed and [*seed, rank + 1])
 
-    def batches(self, reader: Reader) -> Iterator[Packed]:
+    def batches(self, reader: Reader, device: torch.device | None = None) -> Iterator[Packed]:
         """Views of a window, while a thread fills the next."""
         steps = max(1, WINDOW_BYTES // (4 * self.layout.words * max(self.step_rows.max(initial=0), 1)))
         by_window = [self.step_rows[start : start + steps] for start in range(0, len(self.step_rows), steps)]
-        windows = self._windows(reader, by_window)
+        windows = self._windows(reader, by_window, device)
         with closing(windows), ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(next, windows, None)
             for sizes in by_window:
@@ -76,14 +75,16 @@ class Pass:
                 assert window is not None
                 yield from np.split(window, sizes.cumsum()[:-1])
 
-    def _windows(self, reader: Reader, by_window: list[NDArray[np.int64]]) -> Generator[Packed, None, None]:
+    def _windows(
+        self, reader: Reader, by_window: list[NDArray[np.int64]], device: torch.device | None
+    ) -> Generator[Packed, None, None]:
         words, generator = self.layout.words, np.random.default_rng(self.seed)
         whole_row = np.dtype((np.void, 4 * words))
         pieces, held = iter(self.pieces), np.empty(0, whole_row)
         with closing(reader([piece.group for piece in self.pieces])) as groups:
             for sizes in by_window:
                 size = int(sizes.sum())
-                window = np.frombuffer(pa.allocate_buffer(size * whole_row.itemsize), whole_row)  # pooled memory
+                window = allocate(size * whole_row.itemsize, device).view(whole_row)
                 places = np.arange(size) if self.seed is None else _deal(sizes, generator)
                 while len(places):
                     if not len(held):
@@ -100,18 +101,3 @@ def _deal(sizes: NDArray[np.int64], generator: np.random.Generator) -> NDArray[n
     places = np.empty(len(batch_of_row), np.int64)
     places[np.argsort(batch_of_row, kind="stable")] = np.arange(len(places))
     return places
-
-
-@dataclass(frozen=True)
-class Batch:
-    inputs: Tensor
-    ids: Tensor
-    labels: Tensor
-    weights: Tensor
-
-    @classmethod
-    def unpack(cls, packed: Packed, layout: RowLayout, device: torch.device) -> Self:
-        """One transfer to the device, and views of it."""
-        words = torch.from_numpy(packed).to(device, non_blocking=True)
-        floats = words.view(torch.float32)
-        return cls(floats[:, layout.inputs], words[:, layout.ids], floats[:, layout.LABEL], floats[:, layout.WEIGHT])

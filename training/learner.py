@@ -1,7 +1,7 @@
 """One gradient step, and the state that it changes: weights, their moving average, and the optimiser."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from encoders.running import RunningQuantiles
 from fieldwise.settings import TrainSettings
-from training.batches import Batch
 from training.engines import Engine
+from training.id_table import IdTableOptimizer
 from training.model import ClickModel
+from training.recipe import has_bfloat16
+from training.transfer import Batch
 
 
 class Learner:
@@ -24,35 +26,63 @@ class Learner:
             if isinstance(module, RunningQuantiles):
                 module.gather = engine.gather
         self._penalised: list[Any] = [module for module in model.modules() if hasattr(module, "penalty")]
+        table = None if model.embeddings is None else model.embeddings.requires_grad_(False)
         self._trained, self.optimizer = engine.distribute(model, _make_optimizer(model, settings))
+        self._table = None if table is None else IdTableOptimizer(table, engine)
         self._weights: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._average = [weight.detach().clone() for weight in self._weights]
-        self.steps = 0
+        self.steps, self._rate = 0, settings.learning_rate
+
+        on_gpu = engine.device.type == "cuda"
+        self._narrow = settings.precision == "bfloat16" or (
+            settings.precision == "auto" and has_bfloat16(engine.device)
+        )
+        self._forward: Callable[..., Tensor] = self._trained
+        if settings.compile:
+            # On a GPU this also replays the forward and the backward pass as CUDA graphs.
+            self._forward = torch.compile(self._trained, dynamic=False, mode="reduce-overhead" if on_gpu else None)
 
     def step(self, batch: Batch, total_weight: float) -> Tensor:
         """Learn from this rank's part of a batch whose loss is divided by `total_weight`. Returns the summed loss."""
-        logits = self._trained(batch.inputs, batch.ids)
+        self.optimizer.zero_grad()
+        if self.settings.compile:
+            torch.compiler.cudagraph_mark_step_begin()
+        rows, looked_up = self.model.table_rows(batch.ids), None
+        if self._table:
+            looked_up = nn.functional.embedding(rows, self._table.weights).requires_grad_()
+        with torch.autocast(self.engine.device.type, torch.bfloat16, self._narrow):
+            logits = self._forward(batch.inputs.contiguous(), batch.ids.contiguous(), looked_up)
         labels = batch.labels[:, None].expand_as(logits)
         loss = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(dim=1)
         loss = (loss * batch.weights).sum()
         # The engine averages over ranks. This scale makes that the mean over all rows, however they are shared out.
         objective = loss * (self.engine.size / total_weight)
         objective = sum((module.penalty for module in self._penalised if module.penalty is not None), objective)
-        self.optimizer.zero_grad()
         objective.backward()
-        with self.engine.averaged_gradients(self.optimizer):
-            nn.utils.clip_grad_norm_(self._weights, self.settings.clip, foreach=True)
-            self.optimizer.step()
-        self.steps += 1
-        with torch.no_grad():
-            # The average forgets quickly at first, or it would hold on to the random start.
-            decay = min(self.average, self.steps / (self.steps + 9))
-            torch._foreach_lerp_(self._average, self._weights, 1 - decay)
+        with self.engine.averaged_gradients(self.optimizer), torch.no_grad():
+            self._update(rows, looked_up)
         return loss.detach()
 
+    def _update(self, rows: Tensor, looked_up: Tensor | None) -> None:
+        self.steps += 1
+        # The average forgets quickly at first, or it would hold on to the random start.
+        decay = min(self.average, self.steps / (self.steps + 9))
+        norm = nn.utils.get_total_norm([w.grad for w in self._weights if w.grad is not None], foreach=True)
+        if self._table and looked_up is not None:
+            own = torch.zeros_like(looked_up) if looked_up.grad is None else looked_up.grad
+            rows, gradients, table_norm = self._table.merge(rows, own)
+            norm = torch.hypot(norm, table_norm)
+            gradients *= (self.settings.clip / (norm + 1e-6)).clamp(max=1)
+            shrink = 1 - self._rate * self.settings.weight_decay
+            self._table.step(rows, gradients, self.steps, self._rate, shrink, decay)
+        nn.utils.clip_grads_with_norm_(self._weights, self.settings.clip, norm, foreach=True)
+        self.optimizer.step()
+        torch._foreach_lerp_(self._average, self._weights, 1 - decay)
+
     def scale_learning_rate(self, factor: float) -> None:
+        self._rate = self.settings.learning_rate * factor
         for group in self.optimizer.param_groups:
-            group["lr"] = self.settings.learning_rate * group["factor"] * factor
+            group["lr"] = self._rate * group["factor"]
 
     @contextmanager
     def averaged(self) -> Iterator[ClickModel]:
@@ -70,25 +100,37 @@ class Learner:
 
     @torch.no_grad()
     def _swap(self) -> None:
-        for weight, average in zip(self._weights, self._average, strict=True):
+        pairs = list(zip(self._weights, self._average, strict=True))
+        if self._table:
+            self._table.catch_up()
+            pairs.append((self._table.weights, self._table.average))
+        for weight, average in pairs:
             held = weight.clone()
             weight.copy_(average)
             average.copy_(held)
+
+    def _running(self) -> dict[str, Tensor]:
+        """The state that neither the model nor torch's optimiser holds."""
+        running = prefixed("average", {str(place): average for place, average in enumerate(self._average)})
+        if self._table:
+            self._table.catch_up()
+            running |= prefixed("table", {"average": self._table.average, "squares": self._table.squares})
+        return running
 
     def state(self) -> dict[str, Tensor]:
         moments = self.optimizer.state_dict()["state"]
         return {
             "steps": torch.tensor(self.steps),
+            **self._running(),
             **prefixed("model", self.model.state_dict()),
-            **prefixed("average", {str(place): average for place, average in enumerate(self._average)}),
             **{f"optimizer/{place}/{name}": value for place, own in moments.items() for name, value in own.items()},
         }
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.steps = int(state["steps"])
+        for name, tensor in self._running().items():
+            tensor.copy_(state[name])
         self.model.load_state_dict(section("model", state))
-        for place, average in enumerate(self._average):
-            average.copy_(state[f"average/{place}"])
         moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, value in section("optimizer", state).items():
             place_text, name = key.split("/")

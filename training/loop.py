@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,15 +18,16 @@ from fieldwise import storage
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import ModelSettings, TrainSettings
 from fieldwise.shards import Packed, Shards
-from training.batches import Batch, Pass
+from training.batches import Pass
 from training.capacity import check_capacity
 from training.engines import Engine
 from training.learner import Learner, prefixed, section
 from training.metrics import Metrics
 from training.model import ClickModel
 from training.readers import Reader
-from training.recipe import choose_average, choose_batch_size, choose_patience
+from training.recipe import choose_average, choose_batch_size, choose_compile, choose_patience
 from training.tensors import load_tensors, save_tensors
+from training.transfer import Batch, to_device
 from training.watchdog import Watchdog
 
 CHECKPOINT_VERSION = 1
@@ -34,11 +35,24 @@ CHECKPOINT_VERSION = 1
 log = logging.getLogger(__name__)
 
 
+class Speed(NamedTuple):
+    rows: int
+    seconds: float
+    waited: float  # for data, on this rank. A GPU may still have been busy with earlier steps
+
+    def describe(self) -> dict[str, float]:
+        return {"rows_per_second": self.rows / self.seconds, "data_wait_share": self.waited / self.seconds}
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.waited / self.seconds:.0%} of it waiting for data"
+
+
 @dataclass(frozen=True)
 class Trained:
     model: ClickModel  # with the averaged weights of the best epoch
     history: list[dict[str, Any]]
     metrics: dict[str, Any]
+    speed: Speed | None  # of the epochs that this process ran
 
 
 @dataclass
@@ -53,22 +67,24 @@ class Trainer:
         self.batch_size = choose_batch_size(self.settings, rows)
         steps = rows // self.batch_size
         self.patience, self.average = choose_patience(self.settings, rows, steps), choose_average(self.settings, steps)
+        self.waited = 0.0  # the seconds that the last pass waited for its batches
         self._watchdog = Watchdog(self.settings.stall_seconds)
 
     def fit(self, model_settings: ModelSettings, checkpoint: str | None = None) -> Trained:
         """Train until validation AUC stops rising. A run resumes from `checkpoint`, which it writes every epoch."""
         with self._watchdog:
-            return self._fit(Learner(self._build(model_settings), self.settings, self.engine, self.average), checkpoint)
+            return self._fit(self.start(model_settings), checkpoint)
 
     def _fit(self, learner: Learner, checkpoint: str | None) -> Trained:
-        history, best = self._resume(learner, checkpoint)
+        (history, best), speeds = self._resume(learner, checkpoint), []
         while len(history) < self.settings.epochs and len(history) - _best_epoch(history) < self.patience:
             epoch, started = len(history) + 1, time.perf_counter()
             setbacks = sum(_best_epoch(history[:end]) < end for end in range(1, epoch))
             learner.scale_learning_rate(self.settings.plateau_factor**setbacks)
-            loss = self._train_epoch(learner, epoch)
+            loss = self.train_epoch(learner, epoch)
+            speeds.append(Speed(self.shards.rows["train"], time.perf_counter() - started, self.waited))
             with learner.averaged() as model:
-                valid = self._evaluate(model, "valid", detailed=False)
+                valid = self.evaluate(model, "valid", detailed=False)
                 history.append(
                     {
                         "epoch": epoch,
@@ -80,23 +96,25 @@ class Trainer:
                 if _best_epoch(history) == epoch:
                     best = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
             if self.engine.rank == 0:
-                seconds = time.perf_counter() - started
-                log.info("Epoch %d: train log loss %.4f, valid AUC %.4f (%.1f s)", epoch, loss, valid["auc"], seconds)
+                log.info("Epoch %d: train log loss %.4f, valid AUC %.4f (%s)", epoch, loss, valid["auc"], speeds[-1])
                 if checkpoint:
                     _save_checkpoint(checkpoint, learner, history, best)
 
         learner.model.load_state_dict(best)
         model = learner.model.eval()
-        return Trained(model, history, {split: self._evaluate(model, split) for split in ("valid", "test")})
+        metrics = {split: self.evaluate(model, split) for split in ("valid", "test")}
+        return Trained(model, history, metrics, Speed(*map(sum, zip(*speeds, strict=True))) if speeds else None)
 
-    def _build(self, settings: ModelSettings) -> ClickModel:
+    def start(self, settings: ModelSettings) -> Learner:
         shards, engine = self.shards, self.engine
         check_trainable(shards)
         rank_rows = math.ceil(min(self.batch_size, shards.rows["train"]) / engine.size)
         check_capacity(shards.statistics, settings, rank_rows, engine.device, engine.local_size)
         torch.manual_seed(self.settings.seed)
         positive_rate = shards.positive_weight("train") / shards.weight("train")
-        return ClickModel(shards.statistics, settings, positive_rate, shards.keep_negatives)
+        model = ClickModel(shards.statistics, settings, positive_rate, shards.keep_negatives)
+        compiled = choose_compile(self.settings, shards.rows["train"], engine.device, model.has_own_parts)
+        return Learner(model, self.settings.model_copy(update={"compile": compiled}), engine, self.average)
 
     def _resume(self, learner: Learner, checkpoint: str | None) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
         if not checkpoint or not self.engine.share("found" if storage.exists(checkpoint) else ""):
@@ -108,28 +126,27 @@ class Trainer:
             log.info("Resuming after epoch %d", len(history))
         return history, section("best", state)
 
-    def _train_epoch(self, learner: Learner, epoch: int) -> float:
+    def train_epoch(self, learner: Learner, epoch: int) -> float:
+        """Returns the mean loss."""
         # All randomness follows from the seed and the epoch, so a resumed run repeats an undisturbed one.
         seed = [self.settings.seed, epoch]
         torch.manual_seed(int(np.random.SeedSequence([*seed, self.engine.rank]).generate_state(1)[0]))
         plan, weight = self._plan("train", self.batch_size, seed), self.shards.weight("train")
         mean_weight = weight / self.shards.rows["train"]
         loss = torch.zeros((), dtype=torch.float64, device=self.engine.device)
-        for step, packed in enumerate(self._read(plan, "train", f"Epoch {epoch}")):
-            batch = Batch.unpack(packed, self.shards.layout, self.engine.device)
+        for step, (_, batch) in enumerate(self._read(plan, "train", f"Epoch {epoch}")):
             loss += learner.step(batch, float(plan.global_step_rows[step]) * mean_weight)
         if not math.isfinite(mean_loss := float(self.engine.sum(loss.cpu()[None])) / weight):
             raise _diverged()
         return mean_loss
 
     @torch.no_grad()
-    def _evaluate(self, model: ClickModel, split: str, detailed: bool = True) -> dict[str, Any]:
+    def evaluate(self, model: ClickModel, split: str, detailed: bool = True) -> dict[str, Any]:
         """Metrics over all ranks. `detailed` adds GAUC and slices, where the shards have them."""
         layout = self.shards.layout
         grouped = detailed and layout.grouped
         metrics = Metrics(self.shards.slices if detailed else {}, grouped, float(model.prior + model.correction))
-        for packed in self._read(self._plan(split, self.batch_size, None), split, f"Scoring {split}"):
-            batch = Batch.unpack(packed, layout, self.engine.device)
+        for packed, batch in self._read(self._plan(split, self.batch_size, None), split, f"Scoring {split}"):
             logits, floats = model.logit(batch.inputs, batch.ids).cpu().numpy(), packed.view(np.float32)
             if not np.isfinite(logits).all():
                 raise _diverged()
@@ -140,17 +157,18 @@ class Trainer:
     def _plan(self, split: str, batch_size: int, seed: list[int] | None) -> Pass:
         return Pass.plan(self.shards, split, batch_size, self.engine.rank, self.engine.size, seed)
 
-    def _read(self, plan: Pass, split: str, activity: str) -> Iterator[Packed]:
+    def _read(self, plan: Pass, split: str, activity: str) -> Iterator[tuple[Packed, Batch]]:
         """The batches, under a progress bar and a watchdog, and then a check of their count against the manifest."""
-        console, rows = Console(stderr=True), 0
+        console, device, rows = Console(stderr=True), self.engine.device, 0
         hidden = self.engine.rank > 0 or not console.is_terminal
-        batches = track(
-            plan.batches(self.reader), activity, len(plan.step_rows), console=console, transient=True, disable=hidden
-        )
-        for packed in batches:
+        batches = to_device(plan.batches(self.reader, device), self.shards.layout, device)
+        self.waited, asked = 0.0, time.perf_counter()
+        for pair in track(batches, activity, len(plan.step_rows), console=console, transient=True, disable=hidden):
+            self.waited += time.perf_counter() - asked
             self._watchdog.feed()
-            rows += len(packed)
-            yield packed
+            rows += len(pair[0])
+            yield pair
+            asked = time.perf_counter()
         total = int(self.engine.sum(torch.tensor([rows])))
         if total != self.shards.rows[split]:
             raise FieldwiseError(

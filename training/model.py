@@ -44,26 +44,34 @@ class ClickModel(nn.Module):
         self.register_buffer("offsets", torch.from_numpy(starts[:-1]))
         self.register_buffer("prior", torch.tensor(math.log(positive_rate / (1 - positive_rate))))
         self.register_buffer("correction", torch.tensor(math.log(keep_negatives)))
-        self.embeddings = small(int(starts[-1]), self.shape.dim) if stats.categorical else None
         first_order = getattr(self.backbone, "first_order", False)
-        self.category_terms = small(int(starts[-1]), 1) if first_order and stats.categorical else None
+        # Each id's vector, and then its first-order term if the backbone takes one.
+        self.embeddings = small(int(starts[-1]), self.shape.dim + first_order) if stats.categorical else None
         self.numeric_terms = None
         if first_order and self.shape.numeric:
             self.numeric_terms = nn.Parameter(nn.init.xavier_normal_(torch.empty(self.shape.numeric, self.shape.dim)))
 
-    def forward(self, inputs: Tensor, ids: Tensor) -> Tensor:
-        """Logits for the rows as sampled, (batch, ensemble members)."""
-        rows = ids.long() + self.offsets
-        categorical = None if self.embeddings is None else nn.functional.embedding(rows, self.embeddings)
+    def forward(self, inputs: Tensor, ids: Tensor, looked_up: Tensor | None = None) -> Tensor:
+        """Logits for the rows as sampled, (batch, ensemble members).
+
+        A trainer passes the ids' rows of `embeddings` as `looked_up`, to get a gradient for those rows alone.
+        """
+        if looked_up is None and self.embeddings is not None:
+            looked_up = nn.functional.embedding(self.table_rows(ids), self.embeddings)
+        categorical = None if looked_up is None else looked_up[..., : self.shape.dim]
         numeric = None if self.encoder is None else encode(self.encoder, inputs, categorical)
         parts = [part for part in (numeric, categorical) if part is not None]
-        logits = self.backbone(torch.cat(parts, dim=1) if len(parts) > 1 else parts[0])
+        vectors = torch.cat([part.to(parts[0].dtype) for part in parts], dim=1) if len(parts) > 1 else parts[0]
+        logits = self.backbone(vectors).to(self.prior.dtype)
         logits = (logits if logits.ndim == 2 else logits[:, None]) + self.prior
-        if self.category_terms is not None:
-            logits = logits + nn.functional.embedding(rows, self.category_terms).sum(dim=1)
+        if looked_up is not None and looked_up.shape[2] > self.shape.dim:
+            logits = logits + looked_up[..., self.shape.dim :].sum(dim=1)
         if self.numeric_terms is not None and numeric is not None:
             logits = logits + numeric.flatten(1) @ self.numeric_terms.reshape(-1, 1)
         return logits
+
+    def table_rows(self, ids: Tensor) -> Tensor:
+        return ids.long() + self.offsets
 
     def logit(self, inputs: Tensor, ids: Tensor) -> Tensor:
         """What is evaluated and served, (batch,): the members' mean, corrected for sampled-out negatives."""

@@ -2,6 +2,8 @@
 
 import math
 
+import torch
+
 from fieldwise.settings import TrainSettings
 
 
@@ -18,6 +20,16 @@ def choose_average(settings: TrainSettings, steps_per_epoch: int) -> float:
 def choose_patience(settings: TrainSettings, rows: int, steps_per_epoch: int) -> int:
     """On little data, validation AUC is noisy and an epoch is cheap. A few dozen steps show nothing yet."""
     return settings.patience or max(2 if rows > 500_000 else 3, math.ceil(200 / max(steps_per_epoch, 1)))
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def choose_compile(settings: TrainSettings, rows: int, device: torch.device, has_own_parts: bool) -> bool:
+    """Compiling takes about a minute, which only a long run on a GPU earns back."""
+    pays = device.type == "cuda" and rows >= 5_000_000 and not has_own_parts
+    return pays if settings.compile is None else settings.compile
 
 
 def choose_dim(dim: int | None, fields: int) -> int:

@@ -45,6 +45,7 @@ def train_rank(output: str, shards: Shards, model: ModelSettings, train: TrainSe
             "train": train.model_dump(),
             "history": trained.history,
             "metrics": trained.metrics,
+            "speed": trained.speed and trained.speed.describe(),
         }
         write_manifest(folder, manifest)
     storage.remove(checkpoint)

@@ -3,85 +3,100 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
+from encoders.kernels import EXTRAPOLATION_LIMIT, MIN_WIDTH
+
 Array = NDArray[Any]
+# A tuple's length is part of its type. Passing a size as one lets Numba unroll the short loops.
+Size = tuple[int, ...]
+UNROLLED_DIMS = (4, 8, 16)  # the defaults; each costs a compilation
 
 
-def search(x: Tensor, edges: Tensor) -> Tensor:
-    below = torch.empty(x.shape, dtype=torch.int64)
-    _search(_array(x), _array(edges), below.numpy())
-    return below
+def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool, index: Tensor, progress: Tensor) -> None:
+    _locate(*_arrays(x, edges, last, index, progress), extrapolate)
 
 
-class WeightedRows(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, first: Tensor, weights: Tensor) -> Tensor:
-        ctx.save_for_backward(table, first, weights)
-        out = table.new_empty(*first.shape, table.shape[2])
-        _sum_rows(_array(table), _array(first), _array(weights), out.numpy())
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor | None]:
-        table, first, weights = ctx.saved_tensors
-        grad_array = _array(grad)
-        table_grad, weights_grad = table.new_zeros(table.shape), None
-        _spread_rows(grad_array, _array(first), _array(weights), table_grad.numpy())
-        if ctx.needs_input_grad[2]:
-            weights_grad = weights.new_empty(weights.shape)
-            _dot_rows(_array(table), _array(first), grad_array, weights_grad.numpy())
-        return table_grad, None, weights_grad
+def sum_rows(table: Tensor, first: Tensor, weights: Tensor, out: Tensor) -> None:
+    _sum_rows(*_arrays(table, first, weights, out), *_sizes(table, weights))
 
 
-def _array(tensor: Tensor) -> Array:
-    return tensor.detach().contiguous().numpy()
+def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, table_grad: Tensor) -> None:
+    _spread_rows(*_arrays(grad.to(weights.dtype), first, weights, table_grad), *_sizes(table_grad, weights))
 
 
-@njit(cache=True, nogil=True)
-def _search(x: Array, edges: Array, below: Array) -> None:
-    for row in range(x.shape[0]):
+def dot_rows(grad: Tensor, first: Tensor, table: Tensor, weights_grad: Tensor) -> None:
+    _dot_rows(*_arrays(grad.to(table.dtype), first, table, weights_grad))
+
+
+def _arrays(*tensors: Tensor) -> list[Array]:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def _sizes(table: Tensor, weights: Tensor) -> tuple[Size, Size]:
+    """The vector's size, or nothing if it is long or rare; and the number of rows summed."""
+    dim = table.shape[2]
+    return (0,) * (dim if dim in UNROLLED_DIMS else 0), (0,) * (weights.shape[2] + 1)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _locate(x: Array, edges: Array, last: Array, index: Array, progress: Array, extrapolate: bool) -> None:
+    real, one = x.dtype.type, np.uint64(1)
+    low, high = (real(-EXTRAPOLATION_LIMIT), real(EXTRAPOLATION_LIMIT)) if extrapolate else (real(0), real(1))
+    # Field by field within a tile of rows, so that one field's edges stay in the cache.
+    for tile in range(0, x.shape[0], 32):
         for field in range(x.shape[1]):
-            value, start, size = x[row, field], 0, edges.shape[1]
-            while size > 1:  # without branches, which would mispredict half the time
-                half = size >> 1
-                start += half * (edges[field, np.uint64(start + half - 1)] < value)
-                size -= half
-            below[row, field] = start + (size > 0 and edges[field, start] < value)
+            own = edges[field]
+            for row in range(tile, min(tile + 32, x.shape[0])):
+                value, start, size = x[row, field], np.uint64(0), np.uint64(last[field] + 1)
+                while size > one:  # without branches, which would mispredict half the time
+                    half = size >> one
+                    start += half * np.uint64(own[start + half] < value)
+                    size -= half
+                width = max(own[start + one] - own[start], real(MIN_WIDTH))
+                index[row, field], progress[row, field] = start, min(max((value - own[start]) / width, low), high)
+
+
+@njit(inline="always")
+def _first_weight(weights: Array, row: int, field: int, span: Size) -> Any:
+    weight = weights.dtype.type(1)
+    for step in range(len(span) - 1):
+        weight -= weights[row, field, step]
+    return weight
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
-def _sum_rows(table: Array, first: Array, weights: Array, out: Array) -> None:
+def _sum_rows(table: Array, first: Array, weights: Array, out: Array, dim: Size, span: Size) -> None:
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
-            start = first[row, field]
-            for place in range(table.shape[2]):
-                out[row, field, place] = weights[row, field, 0] * table[field, start, place]
-            for step in range(1, weights.shape[2]):
-                weight = weights[row, field, step]
-                for place in range(table.shape[2]):
-                    out[row, field, place] += weight * table[field, start + step, place]
+            start, weight = np.uint32(first[row, field]), _first_weight(weights, row, field, span)
+            for place in range(len(dim) or out.shape[2]):
+                total = weight * table[field, start, place]
+                for step in range(1, len(span)):
+                    total += weights[row, field, step - 1] * table[field, start + step, place]
+                out[row, field, place] = total
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
-def _spread_rows(grad: Array, first: Array, weights: Array, table_grad: Array) -> None:
+def _spread_rows(grad: Array, first: Array, weights: Array, table_grad: Array, dim: Size, span: Size) -> None:
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
-            for step in range(weights.shape[2]):
-                weight, target = weights[row, field, step], first[row, field] + step
-                for place in range(grad.shape[2]):
+            for step in range(len(span)):
+                weight = weights[row, field, step - 1] if step else _first_weight(weights, row, field, span)
+                target = np.uint32(first[row, field] + step)
+                for place in range(len(dim) or grad.shape[2]):
                     table_grad[field, target, place] += weight * grad[row, field, place]
 
 
 @njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
-def _dot_rows(table: Array, first: Array, grad: Array, weights_grad: Array) -> None:
+def _dot_rows(grad: Array, first: Array, table: Array, weights_grad: Array) -> None:
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
             for step in range(weights_grad.shape[2]):
-                total, source = table.dtype.type(0), first[row, field] + step
+                total, start = table.dtype.type(0), np.uint32(first[row, field])
                 for place in range(grad.shape[2]):
-                    total += table[field, source, place] * grad[row, field, place]
+                    rise = table[field, start + step + 1, place] - table[field, start, place]
+                    total += rise * grad[row, field, place]
                 weights_grad[row, field, step] = total

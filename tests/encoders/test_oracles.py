@@ -7,7 +7,6 @@ import torch
 from scipy.interpolate import BSpline
 
 from encoders import build_encoder
-from encoders.lookup import plain_search, plain_weighted_rows, search, weighted_rows
 from fieldwise import Statistics
 
 DIM, BINS = 5, 8
@@ -72,22 +71,3 @@ def test_b_splines_match_scipy(bases, degree):
     for place, (name, values) in enumerate(TRAIN.items()):
         position = ((ROWS[name] - values.min()) / np.ptp(values)).clip(0, 1)
         np.testing.assert_allclose(found[:, place], BSpline(knots, vectors[place], degree)(position), atol=2e-5)
-
-
-@pytest.mark.parametrize("edges", [0, 1, 2, 7, 64])
-@pytest.mark.parametrize("form", [search, plain_search])
-def test_a_search_counts_the_edges_below(form, edges):
-    tied, x = torch.randint(0, 20, (3, edges)).sort().values.float(), torch.randint(-1, 22, (100, 3)).float()
-
-    assert torch.equal(form(x, tied), (tied < x[..., None]).sum(dim=-1))
-
-
-@pytest.mark.parametrize(("rows", "span", "dim"), [(50, 1, 16), (50, 2, 3), (1, 4, 1), (0, 2, 4)])
-def test_the_fused_sum_of_rows_matches_the_plain_one(rows, span, dim):
-    table, weights = torch.randn(3, 9, dim, requires_grad=True), torch.randn(rows, 3, span, requires_grad=True)
-    first, upstream = torch.randint(0, 10 - span, (rows, 3)), torch.randn(3, rows, dim).transpose(0, 1)
-
-    fused, plain = (form(table, first, weights) for form in (weighted_rows, plain_weighted_rows))
-
-    torch.testing.assert_close(fused, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(out, (table, weights), upstream) for out in (fused, plain)))

@@ -11,13 +11,15 @@ from encoders import build_encoder
 from fieldwise import Statistics
 from fieldwise.settings import ModelSettings, TrainSettings
 from fieldwise.shards import Shards
-from training.batches import Batch, Pass
+from training.batches import Pass
 from training.engines import start_engine
+from training.id_table import SQUARES_DECAY
 from training.learner import Learner
 from training.loop import Trainer
 from training.metrics import Metrics
 from training.model import ClickModel
 from training.readers import load_reader
+from training.transfer import Batch
 
 READERS = ("arrow", "petastorm")
 SMALL = {"backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}
@@ -37,8 +39,11 @@ def gradients(engine, folder):
         model = ClickModel(shards.statistics, ModelSettings.model_validate(SMALL | {"encoder": encoder}))
         learner = Learner(model, TrainSettings(clip=0.01), engine)
         own = np.split(packed, [30, *[100] * (engine.size - 2)])[engine.rank] if engine.size > 1 else packed
-        learner.step(Batch.unpack(own, shards.layout, engine.device), total_weight=100)
-        found[encoder] = torch.cat([parameter.grad.flatten() for parameter in model.parameters()]).tolist()
+        learner.step(Batch.unpack(torch.from_numpy(own), shards.layout), total_weight=100)
+        # After one step, the squares that the id table keeps tell the size of its gradient.
+        table_gradient = (learner.state()["table/squares"] / (1 - SQUARES_DECAY)).sqrt()
+        dense = [parameter.grad.flatten() for parameter in model.parameters() if parameter.requires_grad]
+        found[encoder] = torch.cat([*dense, table_gradient.flatten()]).tolist()
     return found
 
 

@@ -13,11 +13,11 @@ from training.backbones.cross import CompressedInteraction, DcnV2, LowRankCross,
 from training.backbones.deep import pair_products
 from training.backbones.gated import Fusion, MaskBlock
 from training.backbones.pairwise import Bilinear
-from training.batches import Batch
 from training.capacity import check_capacity
 from training.engines import start_engine
 from training.learner import Learner
 from training.model import ClickModel
+from training.transfer import Batch
 
 FIELDS = torch.tensor([[[1.0, 2], [3, 4], [0, -1]]])
 X = torch.tensor([[1.0, 2]])

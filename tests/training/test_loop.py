@@ -1,15 +1,22 @@
+from types import SimpleNamespace
+
 import pyarrow as pa
 import pytest
 import torch
 
 from benchmarks.local_shards import write_local_shards
+from encoders import ENCODERS
 from fieldwise import InputError
 from fieldwise.settings import ModelSettings, TrainSettings
+from tests.helpers import packed_rows
 from tests.training.scenarios import weights_of
 from training.engines import choose_device, start_engine
+from training.learner import Learner
 from training.loop import Trainer
 from training.readers import load_reader
+from training.transfer import Batch, to_device
 
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 MODEL = {"backbone": {"name": "dnn", "hidden": [16], "dropout": 0.2}, "dim": 4}
 
 
@@ -86,10 +93,10 @@ def test_more_ranks_than_gpus_is_a_config_error():
         choose_device("cuda", 0, torch.cuda.device_count() + 1)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@needs_cuda
 def test_a_gpu_is_used_when_there_is_one_and_learns_as_a_cpu_does(small_shards):
     model = {"backbone": {"name": "dnn", "hidden": [16]}}
-    on_gpu, on_cpu = fit(small_shards, model, device="auto"), fit(small_shards, model)
+    on_gpu, on_cpu = fit(small_shards, model, device="auto", precision="float32"), fit(small_shards, model)
 
     assert on_gpu.model.prior.is_cuda
     assert on_gpu.metrics["test"] == pytest.approx(on_cpu.metrics["test"], abs=2e-3)
@@ -101,3 +108,58 @@ def test_a_tiny_table_without_test_rows_trains(tmp_path):
     metrics = fit(write_local_shards(str(tmp_path), splits, "y", ["x"]), model={}).metrics
 
     assert (metrics["valid"]["rows"], metrics["test"]["rows"], metrics["test"]["auc"]) == (3, 0, None)
+
+
+def test_bfloat16_training_learns_as_float32_does_and_is_evaluated_in_float32(small_shards):
+    model = {"backbone": {"name": "deepfm", "hidden": [16]}, "dim": 4}
+
+    narrow, wide = (fit(small_shards, model, precision=precision) for precision in ("bfloat16", "float32"))
+
+    assert weights_of(narrow.model) != weights_of(wide.model)
+    assert narrow.metrics["test"] == pytest.approx(wide.metrics["test"], abs=3e-3)
+    assert narrow.metrics["test"] == trainer(small_shards).evaluate(narrow.model, "test")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_a_compiled_model_learns_the_same_weights(small_shards, device):
+    model = {"encoder": {"name": "deer", "bins": 4}, "backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}
+    settings = {"device": device, "precision": "float32", "epochs": 8, "batch_size": small_shards.rows["train"]}
+
+    compiled, eager = (fit(small_shards, model, compile=compile, **settings) for compile in (True, False))
+
+    assert compiled.history[-1] == pytest.approx(eager.history[-1], abs=1e-4)
+    assert weights_of(compiled.model) == pytest.approx(weights_of(eager.model), abs=1e-3)
+
+
+@needs_cuda
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_a_step_on_a_gpu_never_waits_for_it(small_shards, encoder):
+    training = trainer(small_shards, device="cuda")
+    learner = training.start(ModelSettings.model_validate(MODEL | {"encoder": encoder}))
+    batch = Batch.unpack(torch.tensor(packed_rows(small_shards.table, "train")).cuda(), small_shards.layout)
+    first = learner.step(batch, len(batch.labels))
+
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = [learner.step(batch, len(batch.labels)) for _ in range(20)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+    assert losses[-1] < first
+
+
+def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("training.loop.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(Learner, "step", lambda *_: clock.__setitem__(0, clock[0] + 3) or 0)
+
+    def slow(batches, *arguments):
+        for pair in to_device(batches, *arguments):
+            clock[0] += 1
+            yield pair
+
+    monkeypatch.setattr("training.loop.to_device", slow)
+
+    speed = fit(small_shards, batch_size=small_shards.rows["train"]).speed.describe()
+
+    assert speed == {"rows_per_second": small_shards.rows["train"] / 4, "data_wait_share": 0.25}

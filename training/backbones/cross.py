@@ -8,7 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from encoders.base import Share, linear, project, relu_network, small, zeros
+from encoders.base import Share, linear, relu_network, small, zeros
+from encoders.kernels.plain import project
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Layers, Mlp, Width
 
 # Past this many inputs (128 fields of 16), a full cross matrix costs more than the rest of the model many times over.

@@ -6,7 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from encoders.base import Positive, Share, linear, project, relu_network, small, zeros
+from encoders.base import Positive, Share, linear, relu_network, small, zeros
+from encoders.kernels.plain import project
 from fieldwise.errors import InputError
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Layers, Mlp, Width
 

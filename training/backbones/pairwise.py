@@ -6,7 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from encoders.base import Share, linear, project, small
+from encoders.base import Share, linear, small
+from encoders.kernels.plain import project
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Mlp, Pairs
 
 

@@ -51,7 +51,7 @@ class DdpEngine(Engine):
         return values
 
     def gather(self, rows: Tensor) -> Tensor:
-        return gather_rows(rows) if self.size > 1 else rows
+        return gather_rows(rows, "cpu") if self.size > 1 else rows
 
     def close(self) -> None:
         if self.size > 1:

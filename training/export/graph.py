@@ -9,7 +9,7 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from encoders.piecewise import Interpolating
+from encoders.tabular import TableEncoder
 from fieldwise.errors import InputError
 from fieldwise.statistics import Statistics
 from training.export.preprocessing import DOMAINS, Preprocessing
@@ -23,7 +23,7 @@ class _Serving(nn.Module):
         super().__init__()
         self.model = copy.deepcopy(model).cpu().eval()
         for module in self.model.modules():
-            if isinstance(module, Interpolating):
+            if isinstance(module, TableEncoder):
                 module.freeze()
 
     def forward(self, inputs: Tensor, ids: Tensor) -> Tensor:

@@ -1,0 +1,138 @@
+"""The lookup operations as Triton kernels. A cell is one row's one field."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from encoders.kernels import EXTRAPOLATION_LIMIT, MIN_WIDTH
+from encoders.kernels.gpu_launch import MIN_DOT, ROWS, launch, row_chunks
+
+VALUES_PER_PROGRAM = 2048
+_MIN_WIDTH = tl.constexpr(MIN_WIDTH)
+
+
+def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool, index: Tensor, progress: Tensor) -> None:
+    low, high = (-EXTRAPOLATION_LIMIT, EXTRAPOLATION_LIMIT) if extrapolate else (0.0, 1.0)
+    constants = {"LOW": low, "HIGH": high, "LEVELS": (edges.shape[1] - 2).bit_length(), "CELLS": 512}
+    grid = (triton.cdiv(x.numel(), 512),)
+    launch(_locate, grid, x, edges, last, index, progress, x.numel(), *edges.shape, **constants)
+
+
+def sum_rows(table: Tensor, first: Tensor, weights: Tensor, out: Tensor) -> None:
+    grid, constants = _by_cells(first, table, weights)
+    launch(_sum_rows, grid, table, first, weights, out, first.numel(), *table.shape[:2], **constants)
+
+
+def dot_rows(grad: Tensor, first: Tensor, table: Tensor, weights_grad: Tensor) -> None:
+    grid, constants = _by_cells(first, table, weights_grad)
+    sizes = (first.numel(), *table.shape[:2], *grad.stride())
+    launch(_dot_rows, grid, grad, first, table, weights_grad, *sizes, **constants)
+
+
+def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, table_grad: Tensor) -> None:
+    (batch, fields, dim), span = grad.shape, weights.shape[2] + 1
+    starts, steps = table_grad.shape[1] - span + 1, triton.next_power_of_2(span)
+    places = max(min(triton.next_power_of_2(dim), 16), MIN_DOT // steps)
+    tile = 64 if starts <= 64 else 128
+    chunks, rows = row_chunks(batch, fields)
+    partial = table_grad.new_empty(chunks, fields, starts, span, dim)
+    grid = (fields, chunks, triton.cdiv(starts, tile) * triton.cdiv(dim, places))
+    constants = {"DIM": dim, "SPAN": span, "STEPS": steps, "PLACES": places, "TILE": tile, "ROWS": ROWS}
+    launch(_spread_rows, grid, grad, first, weights, partial, batch, fields, starts, rows, *grad.stride(), **constants)
+    for step, by_start in enumerate(partial.sum(dim=0).unbind(dim=2)):
+        table_grad[:, step : step + starts] += by_start
+
+
+def _by_cells(first: Tensor, table: Tensor, weights: Tensor) -> tuple[tuple[int], dict[str, int]]:
+    places = triton.next_power_of_2(table.shape[2])
+    cells = max(VALUES_PER_PROGRAM // places, 1)
+    constants = {"DIM": table.shape[2], "FURTHER": weights.shape[2], "PLACES": places, "CELLS": cells}
+    return (triton.cdiv(first.numel(), cells),), constants
+
+
+@triton.jit
+def _locate(
+    x, edges, last, index, progress, cells, fields, edge_count,
+    LOW: tl.constexpr, HIGH: tl.constexpr, LEVELS: tl.constexpr, CELLS: tl.constexpr,
+):  # fmt: skip
+    cell = tl.program_id(0).to(tl.int64) * CELLS + tl.arange(0, CELLS)
+    real, field = cell < cells, (cell % fields).to(tl.int32)
+    value, own, limit = tl.load(x + cell, real, other=0.0), edges + field * edge_count, tl.load(last + field)
+    start = tl.zeros([CELLS], tl.int32)
+    for level in tl.static_range(LEVELS):
+        further = start + (1 << (LEVELS - 1 - level))
+        start = tl.where(tl.load(own + further, further <= limit, other=float("inf")) < value, further, start)
+    low = tl.load(own + start)
+    share = tl.div_rn(value - low, tl.maximum(tl.load(own + start + 1) - low, _MIN_WIDTH))
+    tl.store(index + cell, start, real)
+    tl.store(progress + cell, tl.minimum(tl.maximum(share, LOW), HIGH), real)
+
+
+@triton.jit
+def _first_rows(table, first, cells, fields, rows, DIM: tl.constexpr, PLACES: tl.constexpr, CELLS: tl.constexpr):
+    """This program's cells, and the addresses of each one's first table row."""
+    cell, place = tl.program_id(0).to(tl.int64) * CELLS + tl.arange(0, CELLS), tl.arange(0, PLACES)[None, :]
+    row = (cell % fields) * rows + tl.load(first + cell, cell < cells, other=0)
+    return cell, place, table + row[:, None] * DIM + place, (cell < cells)[:, None] & (place < DIM)
+
+
+@triton.jit
+def _sum_rows(
+    table, first, weights, out, cells, fields, rows,
+    DIM: tl.constexpr, FURTHER: tl.constexpr, PLACES: tl.constexpr, CELLS: tl.constexpr,
+):  # fmt: skip
+    cell, place, vectors, real = _first_rows(table, first, cells, fields, rows, DIM, PLACES, CELLS)
+    total, rest = tl.zeros([CELLS, PLACES], tl.float32), tl.full([CELLS], 1.0, tl.float32)
+    for step in tl.static_range(FURTHER):
+        weight = tl.load(weights + cell * FURTHER + step, cell < cells, other=0.0)
+        total += weight[:, None] * tl.load(vectors + (step + 1) * DIM, real, other=0.0)
+        rest -= weight
+    total += rest[:, None] * tl.load(vectors, real, other=0.0)
+    tl.store(out + cell[:, None] * DIM + place, total.to(out.dtype.element_ty), real)
+
+
+@triton.jit
+def _dot_rows(
+    grad, first, table, weights_grad, cells, fields, rows, row_stride, field_stride, place_stride,
+    DIM: tl.constexpr, FURTHER: tl.constexpr, PLACES: tl.constexpr, CELLS: tl.constexpr,
+):  # fmt: skip
+    cell, place, vectors, real = _first_rows(table, first, cells, fields, rows, DIM, PLACES, CELLS)
+    own = grad + (cell // fields) * row_stride + (cell % fields) * field_stride
+    upstream = tl.load(own[:, None] + place * place_stride, real, other=0.0).to(tl.float32)
+    start = tl.load(vectors, real, other=0.0)
+    for step in tl.static_range(FURTHER):
+        rise = tl.load(vectors + (step + 1) * DIM, real, other=0.0) - start
+        tl.store(weights_grad + cell * FURTHER + step, tl.sum(rise * upstream, axis=1), cell < cells)
+
+
+@triton.jit
+def _spread_rows(
+    grad, first, weights, partial, batch, fields, starts, chunk_rows, row_stride, field_stride, place_stride,
+    DIM: tl.constexpr, SPAN: tl.constexpr, STEPS: tl.constexpr, PLACES: tl.constexpr, TILE: tl.constexpr,
+    ROWS: tl.constexpr,
+):  # fmt: skip
+    """One field's sums by first row, as a product with a one-hot matrix, whose time does not depend on the values."""
+    field, chunk, tiles = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.cdiv(starts, TILE)
+    start = (tl.program_id(2) % tiles) * TILE + tl.arange(0, TILE)[:, None]
+    column = tl.arange(0, STEPS * PLACES)[None, :]
+    step, place = column // PLACES, (tl.program_id(2) // tiles) * PLACES + column % PLACES
+    wanted = (step < SPAN) & (place < DIM)
+    total = tl.zeros([TILE, STEPS * PLACES], tl.float32)
+    for offset in range(0, chunk_rows, ROWS):
+        row = chunk.to(tl.int64) * chunk_rows + offset + tl.arange(0, ROWS)
+        real, cell = row < batch, row * fields + field
+        shares, rest = tl.zeros([ROWS, STEPS * PLACES], tl.float32), tl.full([ROWS], 1.0, tl.float32)
+        for further in tl.static_range(SPAN - 1):
+            weight = tl.load(weights + cell * (SPAN - 1) + further, real, other=0.0)
+            shares, rest = tl.where(step == further + 1, weight[:, None], shares), rest - weight
+        own = grad + field * field_stride + row[:, None] * row_stride + place * place_stride
+        parts = tl.load(own, real[:, None] & wanted, other=0.0).to(tl.float32)
+        parts *= tl.where(step == 0, rest[:, None], shares)
+        one_hot = (tl.load(first + cell, real, other=-1)[None, :] == start).to(tl.float32)
+        if grad.dtype.element_ty == tl.float32:
+            # Tensor cores keep 10 bits of a float32's fraction, so the other 13 go through on their own.
+            coarse = (parts.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
+            total, parts = tl.dot(one_hot, coarse, total, input_precision="tf32"), parts - coarse
+        total = tl.dot(one_hot, parts, total, input_precision="tf32")
+    target = partial + (((chunk * fields + field) * starts + start) * SPAN + step) * DIM + place
+    tl.store(target, total, (start < starts) & wanted)

@@ -1,0 +1,55 @@
+"""The operations in plain torch: they define the results, run on any device, and export to ONNX."""
+
+import torch
+from torch import Tensor
+
+from encoders.kernels import EXTRAPOLATION_LIMIT, MIN_WIDTH
+
+
+def per_field(table: Tensor, index: Tensor) -> Tensor:
+    """`table[f, index[b, f]]` for a table of (fields, rows) and an index of (batch, fields)."""
+    return table.T.gather(0, index.long())
+
+
+def project(features: Tensor, weight: Tensor) -> Tensor:
+    """Each field through its own matrix: (batch, fields, n), (fields, n, m) -> (batch, fields, m)."""
+    return (features.transpose(0, 1) @ weight).transpose(0, 1)
+
+
+def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool) -> tuple[Tensor, Tensor]:
+    bins = edges.shape[1] - 1
+    levels = (bins - 1).bit_length()
+    # A binary search as a walk down a full tree, which ONNX Runtime does in the fewest passes.
+    numbers = torch.arange(1 << levels, device=x.device)
+    tree = torch.where(numbers <= last[:, None], edges.detach()[:, numbers.clamp(max=bins)], torch.inf)
+    index = (x > tree[:, len(numbers) // 2]).long() if levels else torch.zeros_like(x, dtype=torch.int64)
+    for level in reversed(range(levels - 1)):
+        index = index + index + (x > per_field(tree[:, 1 << level :: 2 << level], index)).long()
+
+    offset = x - per_field(edges, index)
+    width = per_field((edges[:, 1:] - edges[:, :-1]).clamp(min=MIN_WIDTH), index)
+    if extrapolate:
+        return index, (offset / width).clamp(-EXTRAPOLATION_LIMIT, EXTRAPOLATION_LIMIT)
+    # Clipping before the division keeps the gradient to a narrow bin's edges finite.
+    return index, offset.clamp(min=0).clamp(max=width) / width
+
+
+def weighted_rows(table: Tensor, first: Tensor, weights: Tensor) -> Tensor:
+    fields, rows = table.shape[:2]
+    flat, places = table.flatten(0, 1), first + torch.arange(fields, device=table.device) * rows
+    out = torch.nn.functional.embedding(places, flat)
+    if not (further := weights.shape[2]):
+        return out
+    out = out * (1 - (weights.sum(dim=2, keepdim=True) if further > 1 else weights))
+    for step in range(further):
+        out = out + torch.nn.functional.embedding(places, flat[step + 1 :]) * weights[..., step : step + 1]
+    return out
+
+
+def basis_weights(x: Tensor, above: Tensor, below: Tensor, offsets: Tensor, waves: bool) -> Tensor:
+    x = x[..., None]
+    if above is below:
+        lines = torch.addcmul(offsets, x, above)
+    else:
+        lines = torch.addcmul(torch.addcmul(offsets, x.clamp(min=0), above), x.clamp(max=0), below)
+    return lines.cos() if waves else lines.softmax(dim=-1)

@@ -1,0 +1,154 @@
+"""Every fused kernel against the plain torch form. Without a GPU, Triton's kernels run in its interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from encoders import ENCODERS, build_encoder, kernels
+from encoders.kernels import ops, plain
+from tests.dirty import DIRTY_STATS, dirty_rows, shaken
+from tests.helpers import ROOT
+
+GPU = "cuda" if torch.cuda.is_available() else "cpu"
+FUSED = ["knots", "quantile", "log_bucket", "bspline", "ple_b", "ple_relu", "deer", "autodis", "periodic", "pbld"]
+
+
+@pytest.fixture(params=["numba", "triton"])
+def device(request, monkeypatch):
+    monkeypatch.setattr(kernels, "on_gpu", lambda _: request.param == "triton")
+    return GPU if request.param == "triton" else "cpu"
+
+
+only_triton = pytest.mark.parametrize("device", ["triton"], indirect=True)
+
+
+def mostly(value, tensor):
+    return torch.where(torch.rand(tensor.shape) < 0.9, value, tensor)
+
+
+def assert_same_with_gradients(fused, expected, inputs):
+    upstream = torch.randn(expected.shape[::-1], device=expected.device).permute(*reversed(range(expected.ndim)))
+    torch.testing.assert_close(fused, expected, atol=1e-5, rtol=1e-5)
+    gradients = (torch.autograd.grad(out, inputs, upstream, materialize_grads=True) for out in (fused, expected))
+    for found, wanted in zip(*gradients, strict=True):
+        torch.testing.assert_close(found, wanted, atol=2e-5 * max([1, *wanted.abs().flatten().tolist()]), rtol=0)
+
+
+@pytest.mark.parametrize("bins", [1, 2, 3, 8, 64, 65])
+def test_a_value_falls_in_the_bin_that_counting_edges_gives(device, bins):
+    tied, x = torch.randint(0, 20, (3, bins + 1)).sort().values.float(), torch.randint(-1, 22, (200, 3)).float()
+    last = torch.tensor([bins - 1, bins // 2, 0], dtype=torch.int32)
+    expected = torch.minimum((tied[:, 1:-1] < x[..., None]).sum(dim=-1), last)
+
+    for form in (ops, plain):
+        assert form.locate(x.to(device), tied.to(device), last.to(device), False)[0].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("extrapolate", [False, True])
+@pytest.mark.parametrize("rows", [0, 1, 700])
+def test_progress_and_its_gradients_to_values_and_edges(device, rows, extrapolate):
+    edges = (torch.rand(3, 10) + 0.1).cumsum(dim=1).sub(3).to(device).requires_grad_()
+    x = mostly(0.0, 3 * torch.randn(rows, 3))
+    x[::50], last = 1e9, torch.tensor([8, 8, 4], dtype=torch.int32, device=device)
+    x = x.to(device).requires_grad_()
+
+    fused, expected = (form.locate(x, edges, last, extrapolate)[1] for form in (ops, plain))
+
+    assert_same_with_gradients(fused, expected, (x, edges))
+
+
+@pytest.mark.parametrize(
+    ("rows", "table_rows", "span", "dim"),
+    [(700, 65, 2, 16), (70, 200, 2, 4), (70, 9, 1, 3), (1, 9, 4, 1), (70, 9, 3, 40), (0, 9, 2, 4)],
+)
+def test_a_weighted_sum_of_rows_on_fields_that_are_mostly_one_value(device, rows, table_rows, span, dim):
+    table = torch.randn(3, table_rows, dim, device=device, requires_grad=True)
+    weights = torch.rand(rows, 3, span - 1, device=device, requires_grad=True)
+    first = mostly(table_rows - span, torch.randint(0, table_rows - span + 1, (rows, 3))).int().to(device)
+
+    fused, expected = ops.weighted_rows(table, first, weights, table.dtype), plain.weighted_rows(table, first, weights)
+
+    assert_same_with_gradients(fused, expected, (table, weights))
+
+
+@only_triton
+@pytest.mark.parametrize("waves", [False, True])
+@pytest.mark.parametrize(("rows", "bases", "dim"), [(300, 16, 16), (70, 5, 3), (1, 40, 20), (0, 4, 4)])
+def test_a_mix_of_bases(device, waves, rows, bases, dim):
+    shapes = [(rows, 3), *[(3, bases)] * 3, (3, bases, dim)]
+    *lines, vectors = inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+
+    expected = plain.project(plain.basis_weights(*lines, waves), vectors)
+
+    assert_same_with_gradients(ops.basis(*inputs, waves), expected, inputs)
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_an_encoder_gives_what_its_exported_form_gives(device, name, monkeypatch):
+    encoder = shaken(build_encoder(name, DIRTY_STATS, 4)).to(device).eval()
+    x = torch.from_numpy(DIRTY_STATS.transform(dirty_rows(60))).to(device)
+
+    fused = encoder(x)
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+
+    assert_same_with_gradients(fused, encoder(x), list(encoder.parameters()))
+
+
+@pytest.mark.parametrize("name", ["deer", "autodis", "dae"])
+def test_autocast_narrows_only_the_output(device, name):
+    encoder = shaken(build_encoder(name, DIRTY_STATS, 4)).to(device).eval()
+    x = torch.from_numpy(DIRTY_STATS.transform(dirty_rows(20))).to(device)
+    results = []
+    for enabled in (True, False):
+        with torch.autocast(device, torch.bfloat16, enabled):
+            out = encoder(x)
+        results.append((out, torch.autograd.grad(out.sum(), encoder.vectors)[0]))
+
+    (narrow, narrow_gradient), (wide, gradient) = results
+    assert narrow.dtype == torch.bfloat16
+    torch.testing.assert_close(narrow.float(), wide, rtol=2**-7, atol=1e-30)
+    torch.testing.assert_close(narrow_gradient, gradient, rtol=2e-3, atol=1e-5)
+
+
+@only_triton
+def test_the_operators_are_registered_as_torch_requires(device):
+    def random(*shape):
+        return torch.rand(shape, device=device, requires_grad=True)
+
+    first, edges = torch.ones(5, 3, dtype=torch.int32, device=device), torch.arange(12.0, device=device).view(3, 4)
+    cases = {
+        ops.locate: (random(5, 3), edges.requires_grad_(), first[0], True),
+        ops.weighted_rows: (random(3, 4, 2), first, random(5, 3, 1), torch.float32),
+        ops.basis: (random(5, 3), random(3, 4), random(3, 4), random(3, 4), random(3, 4, 2), True),
+    }
+    for operator, arguments in cases.items():
+        # The last check adds up all outputs in the first one's type, which `locate`'s indices cannot hold.
+        checks = ["test_schema", "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+        results = torch.library.opcheck(operator, arguments, test_utils=checks[: 3 if operator is ops.locate else 4])
+        assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_every_encoder_is_traced_whole_by_the_compiler(name):
+    encoder = shaken(build_encoder(name, DIRTY_STATS, 4)).eval()
+    x = torch.from_numpy(DIRTY_STATS.transform(dirty_rows(20)))
+    torch.compiler.reset()
+
+    torch.testing.assert_close(torch.compile(encoder, backend="eager", fullgraph=True)(x), encoder(x))
+
+
+def test_the_kernels_compile_for_an_h100_without_atomics_or_spills():
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.encoders.compile_kernels"]
+
+    compiled = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+
+    assert {kernel["name"] for kernel in compiled} == {
+        *("_locate", "_sum_rows", "_dot_rows", "_spread_rows", "_forward", "_backward")
+    }
+    assert [kernel for kernel in compiled if kernel["atomics"] or kernel["stack"] > 64] == []
+    assert all(kernel["tensor_cores"] for kernel in compiled if kernel["name"] == "_spread_rows")

@@ -1,0 +1,52 @@
+"""Packed rows to tensors on a rank's device, without holding up the work that it has queued."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fieldwise.shards import Packed, RowLayout
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Tensor
+    ids: Tensor
+    labels: Tensor
+    weights: Tensor
+
+    @classmethod
+    def unpack(cls, words: Tensor, layout: RowLayout) -> Self:
+        floats = words.view(torch.float32)
+        return cls(floats[:, layout.inputs], words[:, layout.ids], floats[:, layout.LABEL], floats[:, layout.WEIGHT])
+
+
+def allocate(size: int, device: torch.device | None = None) -> NDArray[np.uint8]:
+    """Host memory from a pool, which spares page faults. For a GPU it is pinned, so that copies run unattended."""
+    if device is None or device.type != "cuda":
+        return np.frombuffer(pa.allocate_buffer(size), np.uint8)
+    with torch.cuda.device(device):  # a new thread would open GPU 0
+        return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+
+
+def to_device(batches: Iterable[Packed], layout: RowLayout, device: torch.device) -> Iterator[tuple[Packed, Batch]]:
+    """On a GPU, the next batch is copied on a stream of its own while this one is trained on."""
+    if device.type != "cuda":
+        yield from ((packed, Batch.unpack(torch.from_numpy(packed), layout)) for packed in batches)
+        return
+    copying = torch.cuda.Stream(device)
+
+    def send(packed: Packed) -> Any:
+        with torch.cuda.stream(copying):
+            return packed, torch.from_numpy(packed).to(device, non_blocking=True), copying.record_event()
+
+    for (packed, words, sent), _ in pairwise(chain(map(send, batches), [None])):
+        sent.synchronize()  # for the copy alone, begun a step ago: the pool may reuse `packed` once it is dropped
+        words.record_stream(torch.cuda.current_stream(device))
+        yield packed, Batch.unpack(words, layout)
