@@ -10,11 +10,13 @@ from statistics import median
 from typing import Any
 
 
-def size_arguments(description: str | None) -> argparse.ArgumentParser:
+def size_arguments(
+    description: str | None, rows: int = 1_000_000, fields: int = 256, rounds: int = 3
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--fields", type=int, default=256)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=rows)
+    parser.add_argument("--fields", type=int, default=fields)
+    parser.add_argument("--rounds", type=int, default=rounds)
     return parser
 
 
@@ -32,11 +34,23 @@ def race(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> tuple[dict
 def print_table(title: str, seconds: Mapping[str, list[float]], peers: list[str], rows: int) -> None:
     """Ratios are to the fastest of `peers`."""
     best = min(median(seconds[name]) for name in peers)
+    unit, factor = ("Seconds", 1) if best > 1 else ("Milliseconds", 1000)
+    lines = [
+        [
+            name,
+            f"{factor * median(own):.2f} ({factor * min(own):.2f} to {factor * max(own):.2f})",
+            f"{rows / median(own):,.0f}",
+            f"{best / median(own):.2f}x",
+        ]
+        for name, own in seconds.items()
+    ]
+    print_lines(title, ["Method", f"{unit}, median (range)", "Rows a second", "Against the best peer"], lines)
+
+
+def print_lines(title: str, heads: list[str], lines: list[list[str]]) -> None:
     print(f"\n{title}\n{hardware()}\n")
-    print("| Method | Seconds, median (range) | Million rows/s | Against the best peer |\n| --- | --- | --- | --- |")
-    for name, own in seconds.items():
-        middle, spread = median(own), f"{min(own):.2f} to {max(own):.2f}"
-        print(f"| {name} | {middle:.2f} ({spread}) | {rows / middle / 1e6:.2f} | {best / middle:.1f}x |")
+    for cells in (heads, ["---"] * len(heads), *lines):
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 def hardware() -> str:

@@ -49,4 +49,4 @@ class BSpline(TableEncoder):
                 share = bases[place] / (right[place] + left[order - place])
                 bases[place], carried = carried + right[place] * share, left[order - place] * share
             bases.append(carried)
-        return span.long(), torch.stack(bases, dim=-1)[..., 1:]
+        return span.long(), torch.stack(bases)[1:]

@@ -24,7 +24,7 @@ class Bucketing(TableEncoder):
         return self.vectors
 
     def place(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.bins.locate(self.scaling.warp(x))[0], x.new_empty(*x.shape, 0)
+        return self.bins.locate(self.scaling.warp(x))[0], x.new_empty(0, *x.shape)
 
 
 class Quantile(Bucketing):

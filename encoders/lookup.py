@@ -16,7 +16,7 @@ from encoders.kernels import can_fuse, ops, plain
 def weighted_rows(table: Tensor, first: Tensor, weights: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """A mean of consecutive rows of `table` (fields, rows, dim), from `first` (batch, fields) on.
 
-    `weights` (batch, fields, further) are those of the rows after the first, which gets the rest of 1.
+    `weights` (further, batch, fields) are those of the rows after the first, which gets the rest of 1.
     """
     if can_fuse(table, weights):
         return ops.weighted_rows(table, first.int(), weights, dtype or table.dtype)
@@ -44,13 +44,13 @@ class Bins(nn.Module):
         return torch.arange(self.most, device=self.last.device) <= self.last[:, None]
 
     def locate(self, x: Tensor, edges: Tensor | None = None, extrapolate: bool = False) -> tuple[Tensor, Tensor]:
-        """Each value's bin, and its progress through it as (batch, fields, 1): the arguments of `weighted_rows`.
+        """Each value's bin, and its progress through it as (1, batch, fields): the arguments of `weighted_rows`.
 
         A value on an edge is in the lower bin, and one outside the range is in an end bin.
         """
         edges = self.edges if edges is None else edges
         index, progress = (ops if can_fuse(x, edges) else plain).locate(x, edges, self.last, extrapolate)
-        return index, progress[..., None]
+        return index, progress[None]
 
     def fraction(self, x: Tensor) -> Tensor:
         """How far x lies from the first edge to the last, from 0 to 1."""

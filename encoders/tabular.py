@@ -47,9 +47,9 @@ class TableEncoder(NumericEncoder):
         table = self._whole_table() if self.frozen_table is None else self.frozen_table
         first, weights = self.place(x)
         if self.missing is not None:
-            further, missing = weights.shape[2], missing & self.seen
+            further, missing = len(weights), missing & self.seen
             first = torch.maximum(first, missing.to(first.dtype) * (table.shape[1] - 1 - further))
             if further:
                 only_last = (torch.arange(further, device=x.device) == further - 1).to(x.dtype)
-                weights = torch.where(missing[..., None], only_last, weights)
+                weights = torch.where(missing, only_last[:, None, None], weights)
         return weighted_rows(table, first, weights, dtype)

@@ -9,7 +9,8 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from fieldwise.bundle import GRAPH, Bundle
-from fieldwise.columns import Rows, take_columns, to_numbers
+from fieldwise.columns import Rows
+from fieldwise.feed import make_feed
 from fieldwise.statistics import Statistics
 
 # Bounds the memory of one call to the graph, whatever the size of the request.
@@ -38,24 +39,15 @@ class Scorer:
 
     def run(self, rows: Rows, outputs: Sequence[str]) -> list[NDArray[Any]]:
         """Any of the graph's outputs: `probability`, `inputs` and `ids`."""
-        feed = self.feed(rows)
+        feed = make_feed(self.statistics, rows)
         size, step = len(next(iter(feed.values()))), max(1, CELLS_PER_CALL // len(self.fields))
         if not size:
             shapes = {output.name: output.shape[1:] for output in self._session.get_outputs()}
             return [np.empty((0, *shapes[name])) for name in outputs]
+        if size <= step:
+            return list(self._session.run(outputs, feed))
         parts = [
             self._session.run(outputs, {name: values[start : start + step] for name, values in feed.items()})
             for start in range(0, size, step)
         ]
         return [np.concatenate(output) for output in zip(*parts, strict=True)]
-
-    def feed(self, rows: Rows) -> dict[str, NDArray[Any]]:
-        """The graph's inputs: `numeric` as float64 and `categorical` as text, each (rows, fields)."""
-        columns = take_columns(rows, self.fields)
-        feed = {}
-        if numeric := self.statistics.numeric:
-            feed["numeric"] = np.array([to_numbers(columns[name], name) for name in numeric], np.float64).T
-        if categorical := self.statistics.categorical:
-            read = (vocabulary.read(columns[name]) for name, vocabulary in categorical.items())
-            feed["categorical"] = np.array([t.to_numpy(zero_copy_only=False)[places] for t, places in read]).T
-        return feed

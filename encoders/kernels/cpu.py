@@ -38,7 +38,7 @@ def _arrays(*tensors: Tensor) -> list[Array]:
 def _sizes(table: Tensor, weights: Tensor) -> tuple[Size, Size]:
     """The vector's size, or nothing if it is long or rare; and the number of rows summed."""
     dim = table.shape[2]
-    return (0,) * (dim if dim in UNROLLED_DIMS else 0), (0,) * (weights.shape[2] + 1)
+    return (0,) * (dim if dim in UNROLLED_DIMS else 0), (0,) * (len(weights) + 1)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -63,7 +63,7 @@ def _locate(x: Array, edges: Array, last: Array, index: Array, progress: Array, 
 def _first_weight(weights: Array, row: int, field: int, span: Size) -> Any:
     weight = weights.dtype.type(1)
     for step in range(len(span) - 1):
-        weight -= weights[row, field, step]
+        weight -= weights[step, row, field]
     return weight
 
 
@@ -75,7 +75,7 @@ def _sum_rows(table: Array, first: Array, weights: Array, out: Array, dim: Size,
             for place in range(len(dim) or out.shape[2]):
                 total = weight * table[field, start, place]
                 for step in range(1, len(span)):
-                    total += weights[row, field, step - 1] * table[field, start + step, place]
+                    total += weights[step - 1, row, field] * table[field, start + step, place]
                 out[row, field, place] = total
 
 
@@ -84,7 +84,7 @@ def _spread_rows(grad: Array, first: Array, weights: Array, table_grad: Array, d
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
             for step in range(len(span)):
-                weight = weights[row, field, step - 1] if step else _first_weight(weights, row, field, span)
+                weight = weights[step - 1, row, field] if step else _first_weight(weights, row, field, span)
                 target = np.uint32(first[row, field] + step)
                 for place in range(len(dim) or grad.shape[2]):
                     table_grad[field, target, place] += weight * grad[row, field, place]
@@ -94,9 +94,9 @@ def _spread_rows(grad: Array, first: Array, weights: Array, table_grad: Array, d
 def _dot_rows(grad: Array, first: Array, table: Array, weights_grad: Array) -> None:
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
-            for step in range(weights_grad.shape[2]):
+            for step in range(len(weights_grad)):
                 total, start = table.dtype.type(0), np.uint32(first[row, field])
                 for place in range(grad.shape[2]):
                     rise = table[field, start + step + 1, place] - table[field, start, place]
                     total += rise * grad[row, field, place]
-                weights_grad[row, field, step] = total
+                weights_grad[step, row, field] = total

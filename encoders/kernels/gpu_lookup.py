@@ -30,7 +30,7 @@ def dot_rows(grad: Tensor, first: Tensor, table: Tensor, weights_grad: Tensor) -
 
 
 def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, table_grad: Tensor) -> None:
-    (batch, fields, dim), span = grad.shape, weights.shape[2] + 1
+    (batch, fields, dim), span = grad.shape, len(weights) + 1
     starts, steps = table_grad.shape[1] - span + 1, triton.next_power_of_2(span)
     places = max(min(triton.next_power_of_2(dim), 16), MIN_DOT // steps)
     tile = 64 if starts <= 64 else 128
@@ -46,7 +46,7 @@ def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, table_grad: Tensor
 def _by_cells(first: Tensor, table: Tensor, weights: Tensor) -> tuple[tuple[int], dict[str, int]]:
     places = triton.next_power_of_2(table.shape[2])
     cells = max(VALUES_PER_PROGRAM // places, 1)
-    constants = {"DIM": table.shape[2], "FURTHER": weights.shape[2], "PLACES": places, "CELLS": cells}
+    constants = {"DIM": table.shape[2], "FURTHER": len(weights), "PLACES": places, "CELLS": cells}
     return (triton.cdiv(first.numel(), cells),), constants
 
 
@@ -84,7 +84,7 @@ def _sum_rows(
     cell, place, vectors, real = _first_rows(table, first, cells, fields, rows, DIM, PLACES, CELLS)
     total, rest = tl.zeros([CELLS, PLACES], tl.float32), tl.full([CELLS], 1.0, tl.float32)
     for step in tl.static_range(FURTHER):
-        weight = tl.load(weights + cell * FURTHER + step, cell < cells, other=0.0)
+        weight = tl.load(weights + step * cells + cell, cell < cells, other=0.0)
         total += weight[:, None] * tl.load(vectors + (step + 1) * DIM, real, other=0.0)
         rest -= weight
     total += rest[:, None] * tl.load(vectors, real, other=0.0)
@@ -102,7 +102,7 @@ def _dot_rows(
     start = tl.load(vectors, real, other=0.0)
     for step in tl.static_range(FURTHER):
         rise = tl.load(vectors + (step + 1) * DIM, real, other=0.0) - start
-        tl.store(weights_grad + cell * FURTHER + step, tl.sum(rise * upstream, axis=1), cell < cells)
+        tl.store(weights_grad + step * cells + cell, tl.sum(rise * upstream, axis=1), cell < cells)
 
 
 @triton.jit
@@ -123,7 +123,7 @@ def _spread_rows(
         real, cell = row < batch, row * fields + field
         shares, rest = tl.zeros([ROWS, STEPS * PLACES], tl.float32), tl.full([ROWS], 1.0, tl.float32)
         for further in tl.static_range(SPAN - 1):
-            weight = tl.load(weights + cell * (SPAN - 1) + further, real, other=0.0)
+            weight = tl.load(weights + (row + further * batch) * fields + field, real, other=0.0)
             shares, rest = tl.where(step == further + 1, weight[:, None], shares), rest - weight
         own = grad + field * field_stride + row[:, None] * row_stride + place * place_stride
         parts = tl.load(own, real[:, None] & wanted, other=0.0).to(tl.float32)

@@ -69,7 +69,7 @@ def dot_rows(grad: Tensor, first: Tensor, table: Tensor, further: int) -> Tensor
 
 @dot_rows.register_fake
 def _dot_output(grad: Tensor, first: Tensor, table: Tensor, further: int) -> Tensor:
-    return table.new_empty(*first.shape, further)
+    return table.new_empty(further, *first.shape)
 
 
 @custom_op("fieldwise::basis", mutates_args=())
@@ -111,7 +111,7 @@ def _locate_backward(ctx: Any, _: Any, grad: Tensor) -> tuple[Tensor | None, ...
     is_free = progress.abs() < EXTRAPOLATION_LIMIT if ctx.extrapolate else (x >= start) & (x <= end)
     x_grad = torch.where(is_free & (end - start > MIN_WIDTH), grad / (end - start), 0)
     # Moving a bin's two edges does to the progress what moving x the other way does, shared out as the rows are.
-    edges_grad = spread_rows(-x_grad[..., None], index, progress[..., None], edges.shape[1])[..., 0]
+    edges_grad = spread_rows(-x_grad[..., None], index, progress[None], edges.shape[1])[..., 0]
     return x_grad, edges_grad, None, None
 
 
@@ -123,7 +123,7 @@ def _keep_tensors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _rows_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     table, first, weights = ctx.saved_tensors
     table_grad = spread_rows(grad, first, weights, table.shape[1]) if ctx.needs_input_grad[0] else None
-    weights_grad = dot_rows(grad, first, table, weights.shape[2]) if ctx.needs_input_grad[2] else None
+    weights_grad = dot_rows(grad, first, table, len(weights)) if ctx.needs_input_grad[2] else None
     return table_grad, None, weights_grad, None
 
 

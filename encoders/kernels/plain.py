@@ -1,5 +1,7 @@
 """The operations in plain torch: they define the results, run on any device, and export to ONNX."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -35,15 +37,20 @@ def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool) -> tuple[T
 
 
 def weighted_rows(table: Tensor, first: Tensor, weights: Tensor) -> Tensor:
-    fields, rows = table.shape[:2]
+    """ONNX Runtime is slow at broadcasting over a short last axis, so neither of the two forms here does."""
+    (fields, rows, dim), span = table.shape, len(weights) + 1
+    shares = [1 - sum(weights[1:], weights[0]), *weights] if span > 1 else []
+    if shares and dim <= 4:
+        terms = [[per_field(table[:, s:, place], first) * shares[s] for s in range(span)] for place in range(dim)]
+        return torch.stack([sum(own[1:], own[0]) for own in terms], dim=1).transpose(1, 2)
     flat, places = table.flatten(0, 1), first + torch.arange(fields, device=table.device) * rows
-    out = torch.nn.functional.embedding(places, flat)
-    if not (further := weights.shape[2]):
-        return out
-    out = out * (1 - (weights.sum(dim=2, keepdim=True) if further > 1 else weights))
-    for step in range(further):
-        out = out + torch.nn.functional.embedding(places, flat[step + 1 :]) * weights[..., step : step + 1]
-    return out
+    side_by_side = torch.cat([flat[step : len(flat) - span + 1 + step] for step in range(span)], dim=1)
+    found = torch.nn.functional.embedding(places.flatten(), side_by_side)
+    if shares:  # products with ones and zeros, which are exact, spread the shares and add up the rows
+        eye = partial(torch.eye, dtype=table.dtype, device=table.device)
+        spread = torch.stack(shares).flatten(1).T @ eye(span).repeat_interleave(dim, dim=1)
+        found = (found * spread) @ eye(dim).repeat(span, 1)
+    return found.reshape(-1, fields, dim)
 
 
 def basis_weights(x: Tensor, above: Tensor, below: Tensor, offsets: Tensor, waves: bool) -> Tensor:

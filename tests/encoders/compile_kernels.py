@@ -45,12 +45,12 @@ gpu_lookup.locate(x, torch.empty(32, 65), first[0], True, first, x)
 for rows, further, dim, dtype in [(65, 1, 16, torch.float32), (129, 1, 4, torch.bfloat16), (16, 0, 8, torch.bfloat16)]:
     table, weights, out = (
         torch.empty(32, rows, dim),
-        torch.empty(64, 32, further),
+        torch.empty(further, 64, 32),
         torch.empty(64, 32, dim, dtype=dtype),
     )
     gpu_lookup.sum_rows(table, first, weights, out)
     gpu_lookup.spread_rows(out, first, weights, table)
-gpu_lookup.dot_rows(out, first, table, x[..., None])
+gpu_lookup.dot_rows(out, first, table, x[None])
 for bases, waves in [(16, False), (32, True)]:
     lines, vectors, out = torch.empty(32, 3, bases), torch.empty(32, bases, 16), torch.empty(64, 32, 16)
     gpu_basis.forward(x, lines, vectors, waves, out)

@@ -63,11 +63,11 @@ def test_progress_and_its_gradients_to_values_and_edges(device, rows, extrapolat
 
 @pytest.mark.parametrize(
     ("rows", "table_rows", "span", "dim"),
-    [(700, 65, 2, 16), (70, 200, 2, 4), (70, 9, 1, 3), (1, 9, 4, 1), (70, 9, 3, 40), (0, 9, 2, 4)],
+    [(700, 65, 2, 16), (70, 200, 2, 4), (70, 9, 1, 3), (1, 9, 4, 1), (70, 9, 3, 40), (70, 9, 1, 8), (0, 9, 2, 4)],
 )
 def test_a_weighted_sum_of_rows_on_fields_that_are_mostly_one_value(device, rows, table_rows, span, dim):
     table = torch.randn(3, table_rows, dim, device=device, requires_grad=True)
-    weights = torch.rand(rows, 3, span - 1, device=device, requires_grad=True)
+    weights = torch.rand(span - 1, rows, 3, device=device, requires_grad=True)
     first = mostly(table_rows - span, torch.randint(0, table_rows - span + 1, (rows, 3))).int().to(device)
 
     fused, expected = ops.weighted_rows(table, first, weights, table.dtype), plain.weighted_rows(table, first, weights)
@@ -122,7 +122,7 @@ def test_the_operators_are_registered_as_torch_requires(device):
     first, edges = torch.ones(5, 3, dtype=torch.int32, device=device), torch.arange(12.0, device=device).view(3, 4)
     cases = {
         ops.locate: (random(5, 3), edges.requires_grad_(), first[0], True),
-        ops.weighted_rows: (random(3, 4, 2), first, random(5, 3, 1), torch.float32),
+        ops.weighted_rows: (random(3, 4, 2), first, random(1, 5, 3), torch.float32),
         ops.basis: (random(5, 3), random(3, 4), random(3, 4), random(3, 4), random(3, 4, 2), True),
     }
     for operator, arguments in cases.items():

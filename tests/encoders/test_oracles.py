@@ -1,11 +1,14 @@
 """Outputs and gradients against independent implementations."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import rtdl_num_embeddings as rtdl
 import torch
 from scipy.interpolate import BSpline
 
+from benchmarks.rtdl_peer import in_rtdl_slots
 from encoders import build_encoder
 from fieldwise import Statistics
 
@@ -15,12 +18,6 @@ TRAIN = {"smooth": RANDOM.normal(3, 2, 500), "few": RANDOM.integers(0, 4, 500), 
 STATS = Statistics.fit(TRAIN, numeric=list(TRAIN))
 ROWS = {name: np.append(values[:200], [values.min() - 1, values.max() + 2]) for name, values in TRAIN.items()}
 EDGES = [torch.tensor((field.edges(BINS) - field.mean) / field.std).float() for field in STATS.numeric.values()]
-
-
-def in_rtdl_slots(steps):
-    """rtdl keeps a field's last bin in the last slot, and pads in the middle."""
-    orders = [[*range(len(e) - 2), *range(len(e) - 1, BINS), len(e) - 2] for e in EDGES]
-    return torch.stack([own[order] for own, order in zip(steps, orders, strict=True)])
 
 
 LINEAR = {"weight": "weight", "bias": "bias"}
@@ -44,7 +41,10 @@ PEERS = {
 def test_outputs_and_gradients_match_rtdl(name):
     ours = build_encoder(name, STATS, DIM, **{"bins": BINS} if name.startswith("ple") else {})
     peer, pairs = PEERS[name][0](), PEERS[name][1]
-    arrange = {own: in_rtdl_slots if own == "steps" else torch.clone for own in pairs}
+    arrange = {
+        own: partial(in_rtdl_slots, bins=[len(e) - 1 for e in EDGES]) if own == "steps" else torch.clone
+        for own in pairs
+    }
     assert len(pairs) == len(list(ours.parameters())) == len(list(peer.parameters()))
     for own, theirs in pairs.items():
         peer.get_parameter(theirs).data = arrange[own](ours.get_parameter(own).data.normal_(0, 0.3))

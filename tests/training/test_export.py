@@ -3,9 +3,12 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import onnx
+import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -13,7 +16,8 @@ import torch
 
 from encoders import ENCODERS
 from fieldwise import InputError, Scorer, Statistics
-from fieldwise.probes import make_probes
+from fieldwise.columns import take_columns
+from fieldwise.probes import AWKWARD_TOKENS, make_probes
 from fieldwise.settings import ModelSettings
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
 from training.backbones import BACKBONES
@@ -46,6 +50,7 @@ PAIRS = [
     for place, encoder in enumerate(ENCODERS)
 ]
 MIXED = {
+    "dim": 5,
     "encoder": "quantile",
     "field_encoders": {"g*": "deer", "time": {"name": "plr", "scaling": "minmax"}},
     "scaling": {"gaps": "rank", "outlier": "log1p", "normal": "log1p", "flag": "robust"},
@@ -200,6 +205,52 @@ def test_columns_are_found_by_name_in_any_kind_of_table(bundle):
         scorer.predict(frame.drop(columns="gaps"))
     with pytest.raises(InputError, match="'gaps' has 1 values"):
         scorer.predict(rows | {"gaps": [1]})
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1, 2.5],
+        [None, float("inf")],
+        [True, 2],
+        ["1.5", "NA"],
+        [2**53 + 1, -(2**70)],
+        [Decimal("1.5"), np.float32(0.1)],
+        np.array([1, 2], np.uint8),
+        np.array(["1", "2"]),
+        np.ma.array([1.0, 2.0], mask=[False, True]),
+    ],
+    ids=repr,
+)
+def test_columns_converted_together_give_what_each_gives_alone(bundle, values):
+    scorer, rows = Scorer.load(bundle), pa.table(dirty_rows(2)).to_pydict() | {"colour": [" red ", None]}
+    numbers = {name: rows[name] for name in DIRTY_STATS.numeric}
+    if isinstance(values, np.ndarray):
+        numbers = {name: np.array(own, float) for name, own in numbers.items()}
+    rows |= numbers | {"gaps": values, "user": ["7.0", "TRUE"]}
+
+    for request in (rows, pd.DataFrame(rows), pa.table(take_columns(rows, list(rows)))):
+        inputs, ids = scorer.run(request, ["inputs", "ids"])
+        np.testing.assert_array_equal(inputs, DIRTY_STATS.transform(request))
+        np.testing.assert_array_equal(ids, DIRTY_STATS.ids(request))
+
+
+@pytest.mark.parametrize("values", [["1", "x"], [date(2026, 1, 1)] * 2, [[1], [2]], [b"1", b"2"]], ids=repr)
+def test_what_is_no_number_is_refused_in_any_kind_of_table(bundle, values):
+    rows = pa.table(dirty_rows(2)).to_pydict() | {"gaps": values}
+
+    for request in (rows, pd.DataFrame(rows), pa.table(rows)):
+        with pytest.raises(InputError, match="'gaps'"):
+            Scorer.load(bundle).predict(request)
+
+
+def test_the_graph_reads_odd_text_as_python_does(bundle):
+    session = onnxruntime.InferenceSession(bundle / "model.onnx")
+
+    for token in [*(token or "" for token in AWKWARD_TOKENS), "red", "red ", " red", "red\n "]:
+        feed = {"numeric": np.zeros((1, DIRTY_STATS.width)), "categorical": np.array([[token] * 2], object)}
+        expected = DIRTY_STATS.ids({name: [token] for name in DIRTY_STATS.categorical})
+        assert session.run(["ids"], feed)[0].tolist() == expected.tolist(), token
 
 
 def test_a_value_in_a_field_that_was_empty_or_constant_in_training_changes_no_score(bundle):

@@ -1,9 +1,11 @@
 """`fieldwise.transform` and `fieldwise.vocabulary` as ONNX nodes. The audit holds the two forms together."""
 
+from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from fieldwise.columns import BOOLEANS, WHOLE_NUMBER
 from fieldwise.statistics import Statistics
@@ -19,7 +21,7 @@ class Preprocessing:
     def __init__(self, stats: Statistics) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        self.inputs = []
+        self.inputs, self._numbers = [], count()
         if stats.numeric:
             self.inputs.append(helper.make_tensor_value_info("numeric", TensorProto.DOUBLE, ["rows", stats.width]))
             self._add_numeric(stats)
@@ -41,20 +43,39 @@ class Preprocessing:
 
     def _add_numeric(self, stats: Statistics) -> None:
         rules, raw = stats.rules.numeric, "numeric"
-        missing = self._node("Not", self._node("Less", self._node("Abs", raw), self._constant(np.inf)))
         markers = [rule.missing.markers() for rule in rules]
         for nth in range(max(map(len, markers))):
             values = self._constant([own[nth] if nth < len(own) else np.nan for own in markers])
-            missing = self._node("Or", missing, self._node("Equal", raw, values))
-        fills = self._constant([np.nan if rule.missing.fill is None else rule.missing.fill for rule in rules])
-        centred = self._node("Sub", self._node("Where", missing, fills, raw), self._constant([r.center for r in rules]))
-        # Comparisons rather than Clip, whose treatment of NaN differs between runtimes.
-        for beyond, limit in (("Greater", INPUT_LIMIT), ("Less", -INPUT_LIMIT)):
-            bound = self._constant(limit)
-            centred = self._node("Where", self._node(beyond, centred, bound), bound, centred)
-        self._node("Cast", centred, to=TensorProto.FLOAT, output="inputs")
+            raw = self._node("Where", self._node("Equal", raw, values), self._constant(np.nan), raw)
+        if any(rule.missing.fill is not None for rule in rules):
+            fills = self._constant([np.nan if rule.missing.fill is None else rule.missing.fill for rule in rules])
+            raw = self._node("Where", self._node("IsNaN", self._node("Sub", raw, raw)), fills, raw)
+        centred = self._node("Sub", raw, self._constant([rule.center for rule in rules]))
+        clipped = self._node("Clip", centred, self._constant(-INPUT_LIMIT), self._constant(INPUT_LIMIT))
+        # x - x is NaN unless x is finite. That marks what is missing, whatever a runtime's Clip makes of NaN.
+        marked = self._node("Add", clipped, self._node("Sub", raw, raw))
+        self._node("Cast", marked, to=TensorProto.FLOAT, output="inputs")
 
     def _tokens(self, text: str) -> str:
+        """Respelling takes a dozen passes over the text, and most requests need none of them."""
+        is_odd = self._node(
+            "RegexFullMatch", text, pattern="|".join(["(?s: .*|.* )", WHOLE_NUMBER, *BOOLEANS.values()])
+        )
+        any_odd = self._node("ReduceMax", self._node("Cast", is_odd, to=TensorProto.INT32), keepdims=0)
+        respelt, as_given = (
+            self._branch(lambda: self._respell(text)),
+            self._branch(lambda: self._node("Identity", text)),
+        )
+        condition = self._node("Cast", any_odd, to=TensorProto.BOOL)
+        return self._node("If", condition, then_branch=respelt, else_branch=as_given)
+
+    def _branch(self, build: Callable[[], str]) -> GraphProto:
+        outer, self.nodes = self.nodes, []
+        output = helper.make_tensor_value_info(build(), TensorProto.STRING, None)
+        inner, self.nodes = self.nodes, outer
+        return helper.make_graph(inner, output.name, [], [output])
+
+    def _respell(self, text: str) -> str:
         # Splitting at no blank at all trims the text. Blank text would give no part, so it goes round the split.
         is_blank, nothing = self._node("RegexFullMatch", text, pattern=" *"), self._constant("")
         text = self._node(
@@ -96,7 +117,7 @@ class Preprocessing:
         return self._node("Where", is_missing, ids, self._node("Add", bucket, self._constant(FIRST_ID)))
 
     def _node(self, kind: str, *inputs: str, output: str = "", further_outputs: int = 0, **attributes: Any) -> str:
-        output = output or f"preprocessing/{len(self.nodes)}"
+        output = output or f"preprocessing/{next(self._numbers)}"
         unused = [f"{output}/{number}" for number in range(further_outputs)]
         self.nodes.append(helper.make_node(kind, inputs, [output, *unused], name=f"{output}/{kind}", **attributes))
         return output
