@@ -1,6 +1,8 @@
 """FuxiCTR's layers, loader and training loop on ready arrays. It needs an environment of its own.
 
 python fuxictr_peer.py FOLDER SEED    prints the test AUC; benchmarks.held_out writes the folder and calls this
+
+With --on-request, it trains one epoch for each line of input, and prints the validation AUC.
 """
 
 import os
@@ -36,5 +38,11 @@ if __name__ == "__main__":
     files = {f"{split}_data": f"{folder}/{split}.npz" for split in ("train", "valid", "test")}
     train, valid = RankDataLoader(features, "train", batch_size=512, num_workers=0, **files)
     model = Dnn(features, folder)
+    if "--on-request" in sys.argv:
+        model.checkpoint_and_earlystop = lambda logs, **_: print(logs["AUC"], flush=True)
+        model.load_weights = lambda _: None
+        for _ in sys.stdin:
+            model.fit(train, epochs=1, validation_data=valid)
+        sys.exit()
     model.fit(train, epochs=100, validation_data=valid)
     print(model.evaluate(RankDataLoader(features, "test", batch_size=512, num_workers=0, **files))["AUC"])

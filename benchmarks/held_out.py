@@ -51,13 +51,21 @@ def fuxictr_auc(python: str, folder: str, seed: int) -> float:
     return float(subprocess.check_output([python, "-P", script, folder, str(seed)]).split()[-1])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def peer_arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--fuxictr-python", required=True)
-    python = parser.parse_args().fuxictr_python
+    return parser
+
+
+def main() -> None:
+    parser = peer_arguments(__doc__)
+    parser.add_argument("--datasets", nargs="+", default=list(DATASETS), choices=list(DATASETS))
+    arguments = parser.parse_args()
+    python = arguments.fuxictr_python
 
     print("| Data | Fieldwise | LightGBM | FuxiCTR |\n| --- | --- | --- | --- |")
-    for name, dataset in DATASETS.items():
+    for name in arguments.datasets:
+        dataset = DATASETS[name]
         rows, numeric, categorical = dataset.read()
         splits = {split: rows.filter(pc.field("split") == split) for split in SPLITS}
         with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -60,4 +61,6 @@ def hardware() -> str:
         if info.exists()
         else []
     )
-    return f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}"
+    torch = sys.modules.get("torch")
+    gpu = f", and one {torch.cuda.get_device_name()}" if torch and torch.cuda.is_initialized() else ""
+    return f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}{gpu}"

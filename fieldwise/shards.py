@@ -1,7 +1,7 @@
 """The shard format: a Delta table of packed rows, and the manifest that lets training read it without Delta."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -171,27 +171,31 @@ def write_shard_file(table: str, split: str, number: int, packed: Packed, group_
     for index, own in enumerate(np.split(packed, range(group_rows, len(packed), group_rows))):
         page = footers[0].row_group(index).column(0)
         offset = page.data_page_offset + page.total_compressed_size - own.nbytes
-        groups.append(RowGroup(path, index, len(own), offset, own.nbytes, _checksum(own.data)))
+        groups.append(RowGroup(path, index, len(own), offset, own.nbytes, xxhash.xxh3_64_hexdigest(own.data)))
     labels, weights = packed.view(np.float32)[:, [RowLayout.LABEL, RowLayout.WEIGHT]].astype(np.float64).T
     return ShardFile(path, split, size, float(weights.sum()), float((weights * labels).sum()), groups)
 
 
 def read_row_group(group: RowGroup) -> Packed:
-    """The rows of one row group, verified against the manifest."""
-    fs, path = storage.filesystem(group.file)
+    (rows,) = stream_row_group(group, group.bytes)
+    return rows
+
+
+def stream_row_group(group: RowGroup, chunk_bytes: int) -> Iterator[Packed]:
+    """The rows of one row group in chunks. They are verified after the last, so use none before the end."""
+    (fs, path), row_bytes, hasher = storage.filesystem(group.file), group.bytes // group.rows, xxhash.xxh3_64()
+    step = max(chunk_bytes // row_bytes, 1)
     try:
         # Arrow's own files read into its memory pool, which spares the page faults of a fresh buffer.
         with pa.PythonFile(fs.open(path, cache_type="none"), "r") if "://" in group.file else pa.OSFile(path) as file:
             file.seek(group.offset)
-            content = file.read_buffer(group.bytes)
+            for start in range(0, group.rows, step):
+                rows = min(step, group.rows - start)
+                if len(content := file.read_buffer(rows * row_bytes)) < rows * row_bytes:
+                    raise damaged_shard(group.file, "it is cut short")
+                hasher.update(memoryview(content))
+                yield np.frombuffer(content, np.int32).reshape(rows, -1)
     except FileNotFoundError:
         raise damaged_shard(group.file, "it is gone") from None
-    if _checksum(memoryview(content)) != group.checksum:
+    if hasher.hexdigest() != group.checksum:
         raise damaged_shard(group.file, f"row group {group.index} does not match its checksum")
-    return np.frombuffer(content, np.int32).reshape(group.rows, -1)
-
-
-def _checksum(content: memoryview) -> str:
-    hasher = xxhash.xxh3_64()
-    hasher.update(content)
-    return hasher.hexdigest()

@@ -47,8 +47,8 @@ class Summary:
         distances = np.subtract(ordered, pivot, dtype=np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
             shift = float(distances.mean())
-            distances -= shift
-            squares = float(np.einsum("i,i", distances, distances))
+            # The mean lies within one deviation of the median, so this difference loses one bit at most.
+            squares = float(np.einsum("i,i", distances, distances)) - len(ordered) * shift * shift
 
         bounds, kept, error = _thin_rows(ordered)
         ordered_positives = _sorted_finite(values[positive]) if positive is not None else ordered[:0]

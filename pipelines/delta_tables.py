@@ -40,7 +40,8 @@ def write_statistics_table(spark: SparkSession, statistics: Statistics, location
 
 def commit_shard_files(spark: SparkSession, table: str) -> None:
     """Make a Delta table of the Parquet files that tasks wrote."""
-    DeltaTable.convertToDelta(spark, f"parquet.{quoted(hadoop_path(table))}", "split string")
+    # Column statistics would take another pass over the files, and say nothing about packed rows.
+    spark.sql(f"CONVERT TO DELTA parquet.{quoted(hadoop_path(table))} NO STATISTICS PARTITIONED BY (split string)")
 
 
 def check_replaceable(spark: SparkSession, location: str, job: str) -> None:

@@ -1,7 +1,8 @@
 """Tasks that read Parquet files themselves. This is right only where the files are exactly the table."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -17,6 +18,7 @@ from fieldwise.errors import FieldwiseError, InputError
 from pipelines.scan import Batches, Scan, arrow_schema, block_rows, scan_in_tasks
 from pipelines.session import first_line, quoted
 
+FEW_FILES = 32  # their footers are read sooner than a Spark job starts
 MIN_TASK_CELLS = 1 << 22
 MAX_TASK_CELLS = 1 << 29
 
@@ -32,6 +34,7 @@ class ParquetFile:
 class ParquetFiles:
     rows: DataFrame
     partitions: Sequence[str]
+    whole_files: Sequence[str] = ()  # if the table is known to be all rows of just these
 
     @property
     def columns(self) -> list[str]:
@@ -40,6 +43,8 @@ class ParquetFiles:
     @cached_property
     def files(self) -> list[ParquetFile]:
         """Spark says which files count, with their rows and partition values; no column is read for that."""
+        if 0 < len(self.whole_files) <= FEW_FILES and not self.partitions:
+            return [ParquetFile(location, _count_rows(location), {}) for location in sorted(self.whole_files)]
         keys = [F.col(quoted(name)) for name in self.partitions]
         listed = self.rows.groupBy(self.rows.metadataColumn("_metadata")["file_path"], *keys).count().toArrow()
         paths, *values, rows = (column.to_pylist() for column in listed.columns)
@@ -54,7 +59,7 @@ class ParquetFiles:
         total = sum(file.rows for file in self.files)
         cells, cores = total * len(schema), spark.sparkContext.defaultParallelism
         tasks = max(1, min(cells // MIN_TASK_CELLS, cores * math.ceil(cells / cores / MAX_TASK_CELLS)))
-        share = math.ceil(total / tasks)
+        share = max(math.ceil(total / tasks), 1)
 
         # Lay the files end to end, and give each task an equal range of rows.
         pieces: list[list[tuple[ParquetFile, range]]] = [[] for _ in range(tasks)]
@@ -73,12 +78,24 @@ def _location(uri: str) -> str:
 
 def _read_pieces(pieces: Sequence[tuple[ParquetFile, range]], schema: pa.Schema) -> Batches:
     for file, rows in pieces:
-        try:
+        with _naming(file.location):
             yield from _read_piece(file, rows, schema)
-        except (pa.ArrowException, OSError) as error:
-            if isinstance(error, ConnectionError | TimeoutError | MemoryError):
-                raise
-            raise InputError(f"Cannot read the Parquet file {file.location}: {first_line(error)}") from None
+
+
+def _count_rows(location: str) -> int:
+    fs, path = storage.filesystem(location)
+    with _naming(location):
+        return int(pq.read_metadata(path, filesystem=fs).num_rows)
+
+
+@contextmanager
+def _naming(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, ConnectionError | TimeoutError | MemoryError):
+            raise
+        raise InputError(f"Cannot read the Parquet file {location}: {first_line(error)}") from None
 
 
 def _read_piece(file: ParquetFile, rows: range, schema: pa.Schema) -> Batches:

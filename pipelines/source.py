@@ -75,7 +75,8 @@ def open_table(session: Callable[[], SparkSession], snapshot: Snapshot) -> Table
         rows = _filter(rows, where)
         used = _condition(rows).references().toSeq()
         direct = direct and all(used.apply(place).name() in partitions for place in range(used.size()))
-    return ParquetFiles(rows, partitions) if direct else SparkRows(rows)
+    whole_files = [] if where else [file.location for file in snapshot.files]
+    return ParquetFiles(rows, partitions, whole_files) if direct else SparkRows(rows)
 
 
 def _read_delta(spark: SparkSession, snapshot: Snapshot) -> DataFrame:

@@ -86,7 +86,7 @@ def _summarise(fields: FieldPlan, label: str, split: Split, task: int, blocks: I
         train = np.flatnonzero(sides == TRAIN)
         positive = np.flatnonzero(labels[train])
         for place, (name, missing) in enumerate(fields.numeric.items()):
-            trees[place].add(Summary.of(missing.read(block[name], name)[train], positive))
+            trees[place].add(Summary.of(missing.read(block[name], name).take(train, mode="clip"), positive))
         for place, (name, buckets) in enumerate(fields.categorical.items()):
             counts = count_tokens(block[name].take(train), name)
             yield _token_lines(place, task, counts.filter(pc.field("token") == "") if buckets else counts)

@@ -1,10 +1,13 @@
 """One rank's batches for one pass over a split. Every row comes exactly once, and every rank takes the same steps."""
 
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Self
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,6 +20,10 @@ from training.transfer import allocate
 
 # Shards are shuffled as a whole already. Mixing a window of row groups makes the batches differ between epochs.
 WINDOW_BYTES = 24 << 20
+WINDOWS_AHEAD = 2
+THREADS = max(2, min(os.cpu_count() or 1, 6))  # two windows hold six row groups
+
+Places = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -24,13 +31,40 @@ class Piece:
     group: RowGroup
     rows: slice
 
-    def take(self, read: Packed | None) -> Packed:
-        if read is None or len(read) != self.group.rows:
+    def spread(self, chunks: Iterable[Packed], targets: list[tuple[Packed, Places]]) -> None:
+        """Copy the piece's rows, in order, to the given places of each target in turn."""
+        spans, start, read = [], self.rows.start, 0
+        for target, places in targets:
+            spans.append((start, _whole_rows(target), places))
+            start += len(places)
+        for chunk in map(_whole_rows, chunks):
+            for start, target, places in spans:
+                if (low := max(start, read)) < (high := min(start + len(places), read + len(chunk))):
+                    target[places[low - start : high - start]] = chunk[low - read : high - read]
+            read += len(chunk)
+        if read != self.group.rows:
             raise FieldwiseError(
-                f"The reader gave {0 if read is None else len(read)} rows for row group {self.group.index} of "
-                f"{self.group.file}, but the manifest lists {self.group.rows}."
+                f"The reader gave {read} rows for row group {self.group.index} of {self.group.file}, "
+                f"but the manifest lists {self.group.rows}."
             )
-        return read[self.rows]
+
+
+def _whole_rows(rows: Packed) -> NDArray[Any]:
+    """One item a row, which numpy copies faster than its words."""
+    return rows.view(np.dtype((np.void, 4 * rows.shape[1])))[:, 0]
+
+
+@dataclass(frozen=True)
+class _Window:
+    rows: Packed
+    sizes: Places  # of its batches
+    places: Places
+    tasks: list[Future[None]]
+
+    def batches(self) -> list[Packed]:
+        for task in self.tasks:
+            task.result()
+        return np.split(self.rows, self.sizes.cumsum()[:-1])
 
 
 @dataclass(frozen=True)
@@ -64,40 +98,41 @@ class Pass:
         return cls(shards.layout, pieces, np.diff(own_done), np.diff(done), seed and [*seed, rank + 1])
 
     def batches(self, reader: Reader, device: torch.device | None = None) -> Iterator[Packed]:
-        """Views of a window, while a thread fills the next."""
-        steps = max(1, WINDOW_BYTES // (4 * self.layout.words * max(self.step_rows.max(initial=0), 1)))
-        by_window = [self.step_rows[start : start + steps] for start in range(0, len(self.step_rows), steps)]
-        windows = self._windows(reader, by_window, device)
-        with closing(windows), ThreadPoolExecutor(1) as pool:
-            ahead = pool.submit(next, windows, None)
-            for sizes in by_window:
-                window, ahead = ahead.result(), pool.submit(next, windows, None)
-                assert window is not None
-                yield from np.split(window, sizes.cumsum()[:-1])
+        """Views of a window, while threads read the next ones' rows straight to their places."""
+        windows, free = self._windows(device), np.empty(0, np.int64)
+        filling: deque[_Window] = deque()
+        with closing(reader([piece.group for piece in self.pieces])) as groups, ThreadPoolExecutor(THREADS) as pool:
+            for piece in self.pieces:
+                targets, wanted = [], piece.rows.stop - piece.rows.start
+                while wanted:
+                    if not len(free):
+                        filling.append(next(windows))
+                        free = filling[-1].places
+                    targets.append((filling[-1], free[:wanted]))
+                    free, wanted = free[wanted:], wanted - len(targets[-1][1])
+                task = pool.submit(piece.spread, next(groups, ()), [(w.rows, places) for w, places in targets])
+                for window, _ in targets:
+                    window.tasks.append(task)
+                while len(filling) > WINDOWS_AHEAD:
+                    yield from filling.popleft().batches()
+            for window in chain(filling, windows):
+                yield from window.batches()
 
-    def _windows(
-        self, reader: Reader, by_window: list[NDArray[np.int64]], device: torch.device | None
-    ) -> Generator[Packed, None, None]:
-        words, generator = self.layout.words, np.random.default_rng(self.seed)
-        whole_row = np.dtype((np.void, 4 * words))
-        pieces, held = iter(self.pieces), np.empty(0, whole_row)
-        with closing(reader([piece.group for piece in self.pieces])) as groups:
-            for sizes in by_window:
-                size = int(sizes.sum())
-                window = allocate(size * whole_row.itemsize, device).view(whole_row)
-                places = np.arange(size) if self.seed is None else _deal(sizes, generator)
-                while len(places):
-                    if not len(held):
-                        held = next(pieces).take(next(groups, None)).view(whole_row)[:, 0]
-                    count = min(len(places), len(held))
-                    window[places[:count]] = held[:count]
-                    places, held = places[count:], held[count:]
-                yield window.view(np.int32).reshape(size, words)
+    def _windows(self, device: torch.device | None) -> Iterator[_Window]:
+        row_bytes, generator = 4 * self.layout.words, np.random.default_rng(self.seed)
+        steps = max(1, WINDOW_BYTES // (row_bytes * self.step_rows.max(initial=1)))
+        for start in range(0, len(self.step_rows), steps):
+            sizes = self.step_rows[start : start + steps]
+            size = int(sizes.sum())
+            rows = allocate(size * row_bytes, device).view(np.int32).reshape(size, self.layout.words)
+            yield _Window(rows, sizes, np.arange(size) if self.seed is None else _deal(sizes, generator), [])
 
 
-def _deal(sizes: NDArray[np.int64], generator: np.random.Generator) -> NDArray[np.int64]:
-    """A place in the window for each row: in a random batch, which it fills in order, as memory likes best."""
-    batch_of_row = generator.permutation(np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes))
-    places = np.empty(len(batch_of_row), np.int64)
-    places[np.argsort(batch_of_row, kind="stable")] = np.arange(len(places))
-    return places
+def _deal(sizes: Places, generator: np.random.Generator) -> Places:
+    """A place in the window for each row, dealt to its batches like cards, in a new order each round.
+
+    A batch then fills from its start, as memory likes best. The sizes differ by one at most.
+    """
+    starts, rounds = sizes.cumsum() - sizes, sizes.min()
+    dealt = generator.permuted(starts + np.arange(rounds)[:, None], axis=1)
+    return np.concatenate([dealt.ravel(), (starts + rounds)[sizes > rounds]])

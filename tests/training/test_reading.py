@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 from fieldwise import InputError
 from fieldwise.errors import FieldwiseError
-from fieldwise.shards import Shards, read_row_group
+from fieldwise.shards import Shards, read_row_group, stream_row_group
 from tests.helpers import packed_rows
 from training import batches
 from training.batches import Pass
@@ -24,11 +25,11 @@ def epoch(shards, reader, seed, rank=0, ranks=1):
 
 
 def test_petastorm_gives_every_row_every_time_while_the_cpu_is_busy(small_shards):
-    groups = small_shards.row_groups("train")[:8]
+    groups, read = small_shards.row_groups("train")[:8], load_reader("petastorm")
     expected = np.concatenate([read_row_group(group) for group in groups])
     spinners = [subprocess.Popen([sys.executable, "-c", "for _ in range(10**10): pass"]) for _ in range(2)]
     try:
-        reads = [np.array_equal(np.concatenate([*load_reader("petastorm")(groups)]), expected) for _ in range(500)]
+        reads = [np.array_equal(np.concatenate([*chain(*read(groups))]), expected) for _ in range(500)]
     finally:
         for spinner in spinners:
             spinner.kill()
@@ -41,6 +42,7 @@ def test_petastorm_gives_every_row_every_time_while_the_cpu_is_busy(small_shards
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_an_epoch_is_every_row_once_in_even_steps(small_shards, reader, ranks, monkeypatch):
     monkeypatch.setattr(batches, "WINDOW_BYTES", 20_000)
+    monkeypatch.setattr("training.readers.arrow.LOCAL_CHUNK_BYTES", 1000)
 
     steps = [
         np.concatenate(parts)
@@ -62,7 +64,8 @@ def test_a_seed_fixes_the_order_for_both_readers_and_epochs_differ(small_shards)
 @every_reader
 def test_a_slow_consumer_holds_the_reader_back(small_shards, reader, monkeypatch):
     reads = []
-    monkeypatch.setattr(f"training.readers.{reader}.read_row_group", lambda g: reads.append(g) or read_row_group(g))
+    for module in ("training.readers.arrow", "fieldwise.shards"):
+        monkeypatch.setattr(f"{module}.stream_row_group", lambda g, size: reads.append(g) or stream_row_group(g, size))
     monkeypatch.setattr(batches, "WINDOW_BYTES", 1)
     long = replace(small_shards, files=small_shards.files[:1] * 20)
 

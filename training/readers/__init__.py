@@ -1,11 +1,11 @@
 """How shard files are read. The training loop sees only `Reader`."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 
 from fieldwise.shards import Packed, RowGroup
 
-# Row groups to each one's rows, in the order given. It reads only a few groups ahead.
-Reader = Callable[[Sequence[RowGroup]], Generator[Packed, None, None]]
+# Row groups to each one's rows in chunks, in the order given. It reads only a few groups ahead.
+Reader = Callable[[Sequence[RowGroup]], Generator[Iterable[Packed], None, None]]
 
 
 def load_reader(name: str) -> Reader:

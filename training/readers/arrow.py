@@ -1,23 +1,13 @@
-"""Row groups through pyarrow, on a few threads."""
+"""Row groups through pyarrow."""
 
-import os
-from collections import deque
-from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Sequence
 
-from fieldwise.shards import Packed, RowGroup, read_row_group
+from fieldwise.shards import Packed, RowGroup, stream_row_group
 
-# One core is left to the thread that mixes the rows. An object store needs several requests under way regardless.
-LOCAL_THREADS = max(1, min((os.cpu_count() or 1) - 1, 4))
-AHEAD = 4
+# A chunk this small stays in the processor's cache from the read through the checksum to its place in a batch.
+LOCAL_CHUNK_BYTES = 1 << 20
 
 
-def read_with_arrow(groups: Sequence[RowGroup]) -> Generator[Packed, None, None]:
-    is_remote = any("://" in group.file for group in groups[:1])
-    with ThreadPoolExecutor(AHEAD if is_remote else LOCAL_THREADS) as pool:
-        pending = deque(pool.submit(read_row_group, group) for group in groups[:AHEAD])
-        for following in range(AHEAD, AHEAD + len(groups)):
-            rows = pending.popleft().result()
-            if following < len(groups):
-                pending.append(pool.submit(read_row_group, groups[following]))
-            yield rows
+def read_with_arrow(groups: Sequence[RowGroup]) -> Generator[Iterable[Packed], None, None]:
+    """Nothing is read until a thread of the caller asks for a group's chunks. An object store gets one request."""
+    return (stream_row_group(group, group.bytes if "://" in group.file else LOCAL_CHUNK_BYTES) for group in groups)

@@ -5,7 +5,7 @@ API within Petastorm's own modules, and mends a race in its thread pool that dro
 """
 
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -102,7 +102,7 @@ def _import_adapted() -> ModuleType:
 petastorm = _import_adapted()
 
 
-def read_with_petastorm(groups: Sequence[RowGroup]) -> Generator[Packed, None, None]:
+def read_with_petastorm(groups: Sequence[RowGroup]) -> Generator[Iterable[Packed], None, None]:
     if not groups:
         return
     fs, _ = storage.filesystem(groups[0].file)
@@ -117,7 +117,7 @@ def read_with_petastorm(groups: Sequence[RowGroup]) -> Generator[Packed, None, N
     )
     try:
         for group, batch in zip(groups, reader, strict=False):
-            yield batch.row[0].reshape(group.rows, -1)
+            yield [batch.row[0].reshape(group.rows, -1)]
     finally:
         reader.stop()
         reader.join()
