@@ -2,9 +2,11 @@ PYTHON ?= python3
 JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/java,java)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
+GPU := $(or $(GPU_PYTHON),$(BIN)/python) -m
+CUDA_HOME ?= /usr/local/cuda
 SOURCES := pyproject.toml constraints.txt
 
-.PHONY: demo test lint bench install horovod needs-python needs-java needs-compiler
+.PHONY: demo test lint bench bench-gpu install horovod horovod-nccl needs-python needs-java needs-compiler needs-cuda
 
 demo: install
 	$(BIN)/fieldwise run conf/demo.yaml
@@ -17,14 +19,33 @@ lint: install .venv/dev.done
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: horovod .venv/dev.done
-	$(BIN)/python -m benchmarks.statistics
-	$(BIN)/python -m benchmarks.batches
+bench: horovod .venv/dev.done .venv/fuxictr.done
+	for name in encoder steps statistics batches shards scorer audit commands; do \
+	  $(BIN)/python -m benchmarks.$$name || exit; done
+	$(if $(FIELDWISE_DATA),$(BIN)/python -m benchmarks.epoch --fuxictr-python .venv/fuxictr/bin/python,\
+	  @echo "The epoch on santander was left out: FIELDWISE_DATA does not name the folder of real tables.")
+
+# Needs no Java. GPU_PYTHON names another environment that has the `train` extra and rtdl-num-embeddings.
+bench-gpu: $(if $(GPU_PYTHON),,.venv/dev.done)
+	$(GPU) benchmarks.encoder --device cuda --rows 8192 --fields 512
+	$(GPU) benchmarks.encoder --device cuda --rows 8192 --fields 512 --kinds mostly_zero
+	$(GPU) benchmarks.feeding --device cuda
+	$(GPU) benchmarks.steps --device cuda --rows 8192 --fields 512
 
 install: needs-python needs-java .venv/all.done
 	@$(BIN)/python -m pipelines.jars
 
 horovod: needs-compiler install .venv/horovod.done
+
+# Against the NCCL that torch brings, which lacks the link that a linker looks for.
+horovod-nccl: needs-compiler needs-cuda .venv/all.done
+	nccl=$$($(BIN)/python -c 'import nvidia.nccl; print(nvidia.nccl.__path__[0])') && \
+	gpu=$$($(BIN)/python -c 'import torch; print(*torch.cuda.get_device_capability(), sep="")') && \
+	ln -sf libnccl.so.2 $$nccl/lib/libnccl.so && $(BIN)/uv cache clean horovod && \
+	CUDA_HOME=$(CUDA_HOME) HOROVOD_CUDA_HOME=$(CUDA_HOME) HOROVOD_BUILD_CUDA_CC_LIST=$$gpu CUDAFLAGS=-std=c++17 \
+	HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_NCCL_INCLUDE=$$nccl/include HOROVOD_NCCL_LIB=$$nccl/lib \
+	$(INSTALL) --reinstall-package horovod --editable '.[all,horovod]'
+	@touch .venv/horovod.done
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -43,6 +64,16 @@ $(BIN)/uv:
 .venv/dev.done: .venv/all.done
 	$(INSTALL) --group dev
 	@touch $@
+
+# The peer needs older libraries than ours.
+.venv/fuxictr.done: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/fuxictr
+	$(BIN)/uv pip install --quiet --python .venv/fuxictr/bin/python fuxictr==2.3.10 'polars<2' torch
+	@touch $@
+
+needs-cuda:
+	@test -x "$(CUDA_HOME)/bin/nvcc" || \
+	  { echo "Missing: the CUDA toolkit, which builds Horovod for GPUs. Install it, or set CUDA_HOME."; exit 1; }
 
 needs-python:
 	@$(PYTHON) -c 'import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \

@@ -91,7 +91,8 @@ class NaryDis(NaryDisLite):
 
     def _contrast(self, by_base: Tensor) -> Tensor:
         """InfoNCE within each field: two bases' views of one row should match."""
-        views = functional.normalize(self.projection(by_base[:, :, torch.randperm(len(self.bases))[:2]]), dim=-1)
+        two_bases = torch.rand(len(self.bases), device=by_base.device).argsort()[:2]
+        views = functional.normalize(self.projection(by_base.index_select(2, two_bases)), dim=-1)
         similarity = views[:, :, 0].transpose(0, 1) @ views[:, :, -1].permute(1, 2, 0) / 0.1
         matches = similarity.log_softmax(dim=-1).diagonal(dim1=1, dim2=2)
         return -matches.sum() / max(matches.numel(), 1)

@@ -1,53 +1,39 @@
 """The gate between a bundle and publication."""
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 from great_expectations import expectations as gxe
+from great_expectations.expectations.expectation import Expectation
 
-from expectations.checkpoint import DATA_DOCS, run_checkpoint
+from expectations.checkpoint import Verdict, complete, run_checkpoint
 
 ROW_SETS = ("sample", "probes")
-_COUNTS = {"missing_mismatches": "is missing on one side only", "value_mismatches": "differs from training"}
+MISMATCHES = {"missing_mismatches": "is missing on one side only", "value_mismatches": "differs from training"}
+NO_ROWS = "was compared on no rows"
 
 
-@dataclass(frozen=True)
-class Verdict:
-    passed: bool
-    failed_fields: list[str]
-    causes: dict[str, str]
-    rows_checked: int
-    data_docs: str
+def parity_suite(lines: int) -> list[Expectation]:
+    return [
+        *complete(lines, ["rows_checked", *MISMATCHES]),
+        gxe.ExpectColumnValuesToBeBetween(column="rows_checked", min_value=1, description=NO_ROWS),
+        *(
+            gxe.ExpectColumnValuesToBeBetween(column=count, min_value=0, max_value=0, description=cause)
+            for count, cause in MISMATCHES.items()
+        ),
+    ]
 
 
 def judge_parity(lines: pa.Table, fields: int, folder: str) -> Verdict:
     """`lines` is `fieldwise.parity.compare`'s table for each of `ROW_SETS`, and `fields` the lines due in each."""
-    # A range check alone passes on no rows and on NaN, so the suite also asserts that everything was compared.
-    suite = [
-        gxe.ExpectTableRowCountToEqual(
-            value=fields * len(ROW_SETS), description="Every field was compared on sampled rows and on probes."
-        ),
-        gxe.ExpectColumnValuesToBeBetween(column="rows_checked", min_value=1, description="was compared on no rows"),
-        *(
-            gxe.ExpectColumnValuesToNotBeNull(column=count, description="was not counted")
-            for count in ["rows_checked", *_COUNTS]
-        ),
-        *(
-            gxe.ExpectColumnValuesToBeBetween(column=count, min_value=0, max_value=0, description=cause)
-            for count, cause in _COUNTS.items()
-        ),
-    ]
-    failures = run_checkpoint("parity", lines, suite, folder)
+    failures = run_checkpoint("parity", lines, parity_suite(fields * len(ROW_SETS)), folder)
 
-    found, causes = lines.to_pylist(), {}
-    count_of = {cause: count for count, cause in _COUNTS.items()}
+    found, causes, whole = lines.to_pylist(), {}, {}
+    count_of = {cause: count for count, cause in MISMATCHES.items()}
     for failure in failures:
         for line in (found[place] for place in failure.lines):
             count = count_of.get(failure.description)
             where = f" in {line[count]:,} of {line['rows_checked']:,} rows of the {line['rows']}" if count else ""
             causes[line["field"]] = f"{failure.description}{where}"
-    failed_fields = list(causes)
-    if any(not failure.lines for failure in failures):
-        causes["(audit)"] = "did not compare every field on sampled rows and on probes; rebuild the shards"
+        if not failure.lines:
+            whole["(audit)"] = "did not compare every field on sampled rows and on probes; rebuild the shards"
     rows_checked = sum({line["rows"]: line["rows_checked"] or 0 for line in found}.values())
-    return Verdict(not failures, failed_fields, causes, rows_checked, f"{folder}/{DATA_DOCS}")
+    return Verdict.of(failures, causes, whole, rows_checked, folder)

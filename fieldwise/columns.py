@@ -144,6 +144,12 @@ def to_tokens(column: Column, name: str) -> tuple[Column, NDArray[np.intp]]:
     return _spell(encoded.dictionary, name).fill_null(""), encoded.indices.to_numpy().astype(np.intp)
 
 
+def to_text(column: Column, name: str) -> Column:
+    """Each row's token."""
+    tokens, places = to_tokens(column, name)
+    return tokens.take(places)
+
+
 def _spell(values: Column, name: str) -> Column:
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)

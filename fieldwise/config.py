@@ -12,7 +12,10 @@ from fieldwise.columns import require_columns
 from fieldwise.errors import InputError
 from fieldwise.roles import FieldPlan, plan_fields
 from fieldwise.settings import (
+    AuditSettings,
     CompareSettings,
+    DriftSettings,
+    ExportSettings,
     MetricsSettings,
     ModelSettings,
     OneOrMore,
@@ -42,6 +45,9 @@ class Config(Section):
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     metrics: MetricsSettings = MetricsSettings()
+    export: ExportSettings = ExportSettings()
+    audit: AuditSettings = AuditSettings()
+    drift: DriftSettings = DriftSettings()
     spark: SparkSettings = SparkSettings()
     compare: CompareSettings | None = None
 

@@ -25,6 +25,19 @@ class InputError(FieldwiseError, ValueError):
     exit_code = 2
 
 
+class GateError(FieldwiseError):
+    """A gate stopped the job."""
+
+    exit_code = 4
+
+    def __init__(self, message: str, verdict: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.verdict = verdict
+
+    def to_report(self) -> dict[str, Any]:
+        return {**self.verdict, **super().to_report()}
+
+
 def did_you_mean(name: str, valid: Iterable[str]) -> str:
     """A sentence with the nearest valid name, or the valid names if none is near."""
     by_lower = {choice.lower(): choice for choice in valid}

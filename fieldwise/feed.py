@@ -26,7 +26,7 @@ Names = tuple[str, ...]
 def make_feed(stats: Statistics, rows: Rows) -> dict[str, NDArray[Any]]:
     """`numeric` as float64 and `categorical` as text, each (rows, fields)."""
     numeric, categorical = tuple(stats.numeric), tuple(stats.categorical)
-    feed = {}
+    feed: dict[str, NDArray[Any]] = {}
     if numeric:
         if (numbers := _plain_numbers(rows, numeric)) is None:
             columns = take_columns(rows, numeric)
@@ -35,8 +35,7 @@ def make_feed(stats: Statistics, rows: Rows) -> dict[str, NDArray[Any]]:
     if categorical:
         if (text := _plain_text(rows, categorical)) is None:
             columns = take_columns(rows, categorical)
-            read = (vocabulary.read(columns[name]) for name, vocabulary in stats.categorical.items())
-            text = np.array([tokens.to_numpy(zero_copy_only=False)[places] for tokens, places in read]).T
+            text = np.array([vocabulary.texts(columns[name]) for name, vocabulary in stats.categorical.items()]).T
         feed["categorical"] = text
     if len(set(map(len, feed.values()))) > 1:
         take_columns(rows, [numeric[0], categorical[0]])  # refuses them by name

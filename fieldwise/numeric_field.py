@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -56,6 +57,22 @@ class NumericField:
         """What a z-score divides by: the deviation, or 1 where there is none to speak of."""
         return self.std if self.std > 1e-30 else 1.0
 
+    @cached_property
+    def spread(self) -> float:
+        """Like `scale`, but blown up neither by an outlier nor by a frequent value far from all others."""
+        distances = np.sort(np.abs(self.summary.values[self.summary.values != self.center] - self.center))
+        return min(2 * float(distances[(len(distances) - 1) // 2]), self.scale) if len(distances) else self.scale
+
+    @cached_property
+    def bucket_edges(self) -> NDArray[np.float64]:
+        """The edges that the statistics list, and that bucket ids count."""
+        return self.edges(REPORTED_BINS)
+
+    def standardize(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
+        limit, scores = np.finfo(np.float32).max, np.add(inputs, self.center - self.mean, dtype=np.float64)
+        scores /= self.scale
+        return scores.clip(-limit, limit, out=scores).astype(np.float32)
+
     @property
     def varies(self) -> bool:
         return len(self.summary.values) > 1
@@ -87,7 +104,7 @@ class NumericField:
             "oddity": self.oddity,
             "sentinels": list(self.rule.missing.sentinels),
             "fill": self.rule.missing.fill,
-            "edges": self.edges(REPORTED_BINS).tolist(),
+            "edges": self.bucket_edges.tolist(),
         }
 
 

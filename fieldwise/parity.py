@@ -7,8 +7,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fieldwise.statistics import Statistics
+from fieldwise.views import SCORE
 
-SCORE = "score"
 INPUT_ROUNDINGS = 2
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.numeric_field import REPORTED_BINS, NumericField
+from fieldwise.numeric_field import NumericField
 from fieldwise.statistics import Statistics
 from fieldwise.vocabulary import Vocabulary
 
@@ -50,7 +50,7 @@ def make_probes(stats: Statistics, model_edges: Mapping[str, NDArray[np.float64]
 
 
 def _numbers(field: NumericField, model_edges: NDArray[np.float64]) -> NDArray[np.float64]:
-    edges = np.union1d(field.edges(REPORTED_BINS), model_edges)
+    edges = np.union1d(field.bucket_edges, model_edges)
     narrowed = edges.clip(-1e38, 1e38).astype(np.float32)
     neighbours = [np.nextafter(values, side) for values in (edges, narrowed) for side in (-np.inf, np.inf)]
     beyond = [edges[:1] - field.scale, edges[-1:] + field.scale]

@@ -47,8 +47,12 @@ def matching(pattern: str, names: Collection[str], key: str) -> list[str]:
 
 def per_field(settings: Mapping[str, T], names: Collection[str], key: str) -> dict[str, T]:
     """Settings by name or pattern, as settings by name. The most specific entry wins."""
-    in_order = sorted(settings, key=lambda pattern: _specificity(pattern, names))
-    return {name: settings[pattern] for pattern in in_order for name in matching(pattern, names, key)}
+    return {name: settings[pattern] for pattern, own in matching_in_order(settings, names, key) for name in own}
+
+
+def matching_in_order(patterns: Collection[str], names: Collection[str], key: str) -> list[tuple[str, list[str]]]:
+    """Each pattern with its names, the most specific last."""
+    return [(own, matching(own, names, key)) for own in sorted(patterns, key=lambda own: _specificity(own, names))]
 
 
 def _specificity(pattern: str, names: Collection[str]) -> float:

@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import onnxruntime
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fieldwise.bundle import GRAPH, Bundle
-from fieldwise.columns import Rows
+from fieldwise.columns import Rows, take_columns
+from fieldwise.errors import InputError
 from fieldwise.feed import make_feed
 from fieldwise.statistics import Statistics
+from fieldwise.views import ID, SCORE, STATS_ID, as_column, view_fields
 
 # Bounds the memory of one call to the graph, whatever the size of the request.
 CELLS_PER_CALL = 1 << 17
@@ -37,8 +41,22 @@ class Scorer:
         """One probability a row. `rows` is a pandas DataFrame, an Arrow table or a dict of columns."""
         return self.run(rows, ["probability"])[0]
 
+    def log_rows(self, rows: Rows, key: Sequence[str] = ()) -> pa.Table:
+        """Score `rows`, and return what `fieldwise audit --serving-log` reads: the scores are the column `score`."""
+        stats, columns = self.statistics, take_columns(rows, list(dict.fromkeys([*key, *self.fields])))
+        kinds = [name for name, fields in (("inputs", stats.numeric), ("ids", stats.categorical)) if fields]
+        scores, *used = self.run(rows, ["probability", *kinds])
+        fields, values = view_fields(stats, ["input", ID]).values(), chain(*(own.T for own in used))
+        logged = {field.name: as_column(own, field.type) for field, own in zip(fields, values, strict=True)}
+        logged |= {SCORE: pa.array(scores, pa.float64()), STATS_ID: pa.repeat(stats.id, len(scores))}
+        if taken := columns.keys() & logged.keys():
+            raise InputError(
+                f"A log needs the name {taken.pop()!r} for itself, but a field or key has it. Rename that."
+            )
+        return pa.table(columns | logged)
+
     def run(self, rows: Rows, outputs: Sequence[str]) -> list[NDArray[Any]]:
-        """Any of the graph's outputs: `probability`, `inputs` and `ids`."""
+        """Any of the graph's outputs: `probability`, `inputs`, `ids` and `embeddings`."""
         feed = make_feed(self.statistics, rows)
         size, step = len(next(iter(feed.values()))), max(1, CELLS_PER_CALL // len(self.fields))
         if not size:

@@ -26,7 +26,31 @@ MAX_VOCABULARY = 10_000_000
 T = TypeVar("T")
 OneOrMore = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
 Character = Annotated[str, BeforeValidator(lambda v: "\t" if v == "\\t" else v), Field(pattern=r"^[\t -~]$")]
+Limit = Annotated[float, Field(gt=0)] | None
+Format = Literal["delta", "parquet", "csv", "json"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _as_moment(value: Any) -> Any:
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            raise ValueError(f"{value!r} is no ISO date or time. Write it as 2026-01-08 or as a number.") from None
+    if isinstance(value, date) and not isinstance(value, datetime):
+        value = datetime.combine(value, time())
+    return value.replace(tzinfo=value.tzinfo or UTC) if isinstance(value, datetime) else value
+
+
+Moment = Annotated[float | datetime | None, BeforeValidator(_as_moment)]
+
+
+def _check_order(first: Moment, second: Moment, names: tuple[str, str]) -> None:
+    if first is not None and second is not None:
+        if isinstance(first, float) != isinstance(second, float):
+            raise ValueError("`{}` and `{}` must both be times or both be numbers.".format(*names))
+        if first >= second:  # type: ignore[operator]
+            raise ValueError("`{}` must come before `{}`.".format(*names))
 
 
 class Section(BaseModel):
@@ -94,7 +118,7 @@ class CsvOptions(Section):
 class SourceSettings(Section):
     path: str | None = None
     table: str | None = None
-    format: Literal["delta", "parquet", "csv"] | None = None
+    format: Format | None = None
     version: int | None = Field(default=None, ge=0)
     where: str | None = None
     options: CsvOptions = CsvOptions()
@@ -111,39 +135,53 @@ class SourceSettings(Section):
 class SplitSettings(Section):
     column: str | None = None
     time: str | None = None
-    valid_from: float | datetime | None = None
-    test_from: float | datetime | None = None
+    valid_from: Moment = None
+    test_from: Moment = None
     hash: OneOrMore[str] = []
     valid: Share = 0.1
     test: Share = 0.1
 
-    @field_validator("valid_from", "test_from", mode="before")
-    @classmethod
-    def _as_moment(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            try:
-                value = datetime.fromisoformat(value)
-            except ValueError:
-                raise ValueError(f"{value!r} is no ISO date or time. Write it as 2026-01-08 or as a number.") from None
-        if isinstance(value, date) and not isinstance(value, datetime):
-            value = datetime.combine(value, time())
-        return value.replace(tzinfo=value.tzinfo or UTC) if isinstance(value, datetime) else value
+    @property
+    def by_hash(self) -> bool:
+        return not (self.column or self.time)
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The splits that should have rows."""
+        has_test = self.test_from is not None if self.time else self.test > 0
+        return ("train", "valid", "test") if has_test else ("train", "valid")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         kinds = [{"column"}, {"time", "valid_from", "test_from"}, {"hash", "valid", "test"}]
         given = {key for key in self.model_fields_set if getattr(self, key) is not None}
+        if self.column and self.test == 0:
+            given.remove("test")  # says that the column has no test rows
         if not any(given <= keys for keys in kinds):
             raise ValueError("use one of {column}, {time, valid_from, test_from} and {hash, valid, test}.")
         if given & kinds[1] and not given >= {"time", "valid_from"}:
             raise ValueError("a split by time needs both `time` and `valid_from`.")
-        if self.valid_from is not None and self.test_from is not None:
-            if isinstance(self.valid_from, float) != isinstance(self.test_from, float):
-                raise ValueError("`valid_from` and `test_from` must both be times or both be numbers.")
-            if self.valid_from >= self.test_from:  # type: ignore[operator]
-                raise ValueError("`valid_from` must come before `test_from`.")
+        _check_order(self.valid_from, self.test_from, ("valid_from", "test_from"))
         if self.valid + self.test >= 1:
             raise ValueError("`valid` and `test` leave no rows to train on. Lower them.")
+        return self
+
+
+class TimeRange(Section):
+    """From `since` on, and before `until`."""
+
+    column: str
+    since: Moment = None
+    until: Moment = None
+
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _from_command_line(cls, value: Any) -> Any:
+        return float(value) if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?", value) else value
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        _check_order(self.since, self.until, ("since", "until"))
         return self
 
 
@@ -209,6 +247,45 @@ class TrainSettings(Section):
     clip: float = Field(default=10.0, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**32)
     stall_seconds: float = Field(default=1800, gt=0, le=1e7)
+
+
+class TabulateSettings(Section):
+    points: int = Field(default=1024, ge=32, le=16_384)
+    tolerance: float = Field(default=0.01, gt=0)
+
+
+class ExportSettings(Section):
+    tabulate: TabulateSettings | None = None
+
+    @field_validator("tabulate", mode="before")
+    @classmethod
+    def _from_switch(cls, given: Any) -> Any:
+        return ({} if given else None) if isinstance(given, bool) else given
+
+
+class AuditSettings(Section):
+    format: Format | None = None
+    patterns: dict[Literal["raw", "input", "z", "bucket", "missing", "id"], Annotated[str, Field(pattern=r"\{\}")]] = {}
+    rename: dict[str, str | None] = {}
+    min_coverage: float = Field(default=0.99, ge=0, le=1)
+    score_tolerance: float = Field(default=1e-4, gt=0)
+    examples: int = Field(default=3, ge=0, le=20)
+
+
+class DriftLimits(Section):
+    """Null switches a measure off."""
+
+    psi: Limit = 0.25
+    quantile_distance: Limit = 0.2
+    missing_change: Limit = 0.1
+    out_of_range: Limit = 0.05
+    unseen_rise: Limit = 0.1
+
+
+class DriftSettings(DriftLimits):
+    fields: dict[str, DriftLimits] = {}
+    time: str | None = None
+    min_rows: int = Field(default=100, ge=1)
 
 
 class SparkSettings(Section):

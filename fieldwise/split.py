@@ -16,7 +16,7 @@ from fieldwise.config import Config
 from fieldwise.errors import InputError
 from fieldwise.hashing import hash_rows, hash_tokens, hash_values, to_unit
 from fieldwise.roles import is_row_number
-from fieldwise.settings import SplitSettings
+from fieldwise.settings import Moment, SplitSettings, TimeRange
 from fieldwise.shards import SPLITS
 
 TRAIN, VALID, TEST = range(3)
@@ -44,7 +44,7 @@ class Split:
     def check_shares(self, rows: Mapping[str, int]) -> None:
         """A hash of few distinct keys cannot give the shares that were asked for."""
         split, total = self.settings, sum(rows.values())
-        if split.column or split.time:
+        if not split.by_hash:
             return
         for name, share in (("valid", split.valid), ("test", split.test)):
             if abs(rows[name] - share * total) > share * total / 2 + 20:
@@ -58,7 +58,7 @@ class Split:
 
     def describe(self) -> dict[str, Any]:
         split = self.settings
-        if split.column or split.time:
+        if not split.by_hash:
             return split.model_dump(mode="json", exclude={"hash", "valid", "test"}, exclude_none=True)
         return {
             "hash": "all columns but the label" if self.by_contents else self.columns,
@@ -73,15 +73,21 @@ class Split:
             sides = {name: code for code, name in enumerate(SPLITS)}
             remedy = "Recode them, or leave them out with `source.where`."
             return to_choices(columns[split.column], split.column, sides, remedy).astype(np.int8)
-        starts: list[Any]
         if split.time:
-            starts = [start for start in (split.valid_from, split.test_from) if start is not None]
-            positions = _read_times(columns[split.time], split.time, as_numbers=isinstance(starts[0], float))
-            starts = [start if isinstance(start, float) else _microseconds(start) for start in starts]
-        else:
-            positions = to_unit(hash_rows(columns, self.columns, hash_values if self.by_contents else hash_tokens))
-            starts = [1 - split.test - split.valid, 1 - split.test]
-        return np.searchsorted(starts, positions, side="right").astype(np.int8)
+            return _starts_passed(columns[split.time], split.time, [split.valid_from, split.test_from])
+        positions = to_unit(hash_rows(columns, self.columns, hash_values if self.by_contents else hash_tokens))
+        return np.searchsorted([1 - split.test - split.valid, 1 - split.test], positions, side="right").astype(np.int8)
+
+
+def in_range(period: TimeRange, times: Column) -> NDArray[np.bool_]:
+    return np.asarray(_starts_passed(times, period.column, [period.since, period.until]) == (period.since is not None))
+
+
+def _starts_passed(times: Column, name: str, starts: Sequence[Moment]) -> NDArray[np.int8]:
+    """How many of the given starts lie at or before each time."""
+    given = [start if isinstance(start, float) else _microseconds(start) for start in starts if start is not None]
+    positions = _read_times(times, name, as_numbers=isinstance(given[0], float))
+    return np.searchsorted(given, positions, side="right").astype(np.int8)
 
 
 def _microseconds(moment: datetime) -> int:
@@ -92,12 +98,12 @@ def _read_times(column: Column, name: str, as_numbers: bool) -> NDArray[Any]:
     if as_numbers and not pa.types.is_temporal(column.type):
         times = pa.array(to_numbers(column, name), from_pandas=True)
     elif not as_numbers and is_text(column):
-        times = _parse_times(column, name)
+        times = parse_times(column, name)
     elif not as_numbers and pa.types.is_temporal(column.type):
         times = column.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64())
     else:
         raise InputError(
-            f"`split.time` column {name!r} holds {column.type}. Write `valid_from` and `test_from` as "
+            f"The time column {name!r} holds {column.type}. Write its boundaries, such as `valid_from`, as "
             f"{'dates, such as 2026-01-08' if as_numbers else 'numbers in the unit of that column'}."
         )
     if times.null_count:
@@ -105,13 +111,13 @@ def _read_times(column: Column, name: str, as_numbers: bool) -> NDArray[Any]:
     return times.to_numpy(zero_copy_only=False)
 
 
-def _parse_times(column: Column, name: str) -> Column:
+def parse_times(column: Column, name: str) -> Column:
     """ISO dates and times as microseconds. One without an offset is in UTC."""
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
     text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)$", r"\1T00")
     text = pc.replace_substring_regex(text, r"^(.{11}[0-9:.]+)( UTC)?$", r"\1Z")
     text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
-    remedy = "Write times as 2026-01-08 or 2026-01-08T09:30:00Z. If they are numbers, so must `valid_from` be."
+    remedy = "Write times as 2026-01-08 or 2026-01-08T09:30:00Z. If they are numbers, so must the boundaries be."
     if pc.any(bad := pc.invert(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d[T ]\d\d"))).as_py():
         refuse_values(name, column, bad, "are no ISO times", remedy)
     try:

@@ -138,10 +138,10 @@ class Statistics:
 
     def standardize(self, rows: Rows) -> NDArray[np.float32]:
         """Z-scores, (rows, numeric fields), NaN where missing."""
-        offsets = np.array([field.center - field.mean for field in self.numeric.values()])
-        scales = np.array([field.scale for field in self.numeric.values()])
-        limit = np.finfo(np.float32).max
-        return ((self.transform(rows) + offsets) / scales).clip(-limit, limit).astype(np.float32)
+        inputs = self.rules.inputs(*self._take(rows, list(self.numeric)))
+        for column, field in zip(inputs.T, self.numeric.values(), strict=True):
+            column[:] = field.standardize(column)
+        return np.ascontiguousarray(inputs)
 
     def _take(self, rows: Rows, names: list[str]) -> tuple[dict[str, Any], int]:
         # With no field of the kind asked for, any other one tells the number of rows.

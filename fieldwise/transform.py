@@ -27,7 +27,9 @@ class MissingRule:
 
     def read(self, column: Column, name: str) -> NDArray[np.floating]:
         """The column's numbers, with a value that is not finite wherever one is missing."""
-        numbers = to_numbers(column, name)
+        return self.apply(to_numbers(column, name))
+
+    def apply(self, numbers: NDArray[np.floating]) -> NDArray[np.floating]:
         if self.sentinels:
             numbers = np.where(np.isin(numbers, self.markers()), np.nan, numbers)
         if self.fill is not None:

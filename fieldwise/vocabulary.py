@@ -70,12 +70,25 @@ class Vocabulary:
             )
         return pa.array([options[0] for options in spellings], pa.large_string()), places
 
-    def ids(self, column: Column) -> NDArray[np.int32]:
+    def texts(self, column: Column) -> NDArray[np.object_]:
         tokens, places = self.read(column)
+        return tokens.to_numpy(zero_copy_only=False)[places]
+
+    def comparable(self, column: Column) -> tuple[Column, NDArray[np.intp]]:
+        """Like `read`, but outside the vocabulary, where nothing tells how a number was spelt, "007" is 7."""
+        tokens, places = self.read(column)
+        unpadded = pc.replace_substring_regex(tokens, PADDED_NUMBER, r"\1")
+        if unpadded.equals(tokens):
+            return tokens, places
+        return pc.if_else(pc.is_in(tokens, self._token_array), tokens, unpadded), places
+
+    def ids_of(self, tokens: list[str]) -> NDArray[np.int32]:
+        return self.ids(pa.array(tokens, pa.large_string()))
+
+    def ids(self, column: Column) -> NDArray[np.int32]:
+        tokens, places = self.comparable(column) if self.buckets else self.read(column)
         if self.buckets:
-            # With no vocabulary to tell how training spelt a number, "007" and 7 must share a bucket.
-            unpadded = pc.replace_substring_regex(tokens, PADDED_NUMBER, r"\1")
-            hashes = (mmh3.hash(token, HASH_SEED, signed=False) for token in unpadded.to_pylist())
+            hashes = (mmh3.hash(token, HASH_SEED, signed=False) for token in tokens.to_pylist())
             ids = np.fromiter(hashes, np.int64, len(tokens)) % self.buckets + FIRST_ID
         else:
             ids = pc.index_in(tokens, self._token_array).fill_null(UNSEEN_ID - FIRST_ID).to_numpy() + FIRST_ID

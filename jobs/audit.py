@@ -1,14 +1,14 @@
 """`fieldwise audit`"""
 
 import logging
-from dataclasses import asdict
 from typing import Any
 
 from fieldwise import storage
 from fieldwise.bundle import Bundle
 from fieldwise.errors import InputError
 from fieldwise.shards import Shards
-from fieldwise.stages import MANIFEST, Stage, current_bundle, read_manifest, relative, resolve, write_manifest
+from fieldwise.stages import MANIFEST, Stage, read_manifest, resolve
+from jobs.verdicts import describe_verdict, read_verdict, store_verdict
 from jobs.workspace import Workspace
 
 FORMAT_VERSION = 1
@@ -26,8 +26,7 @@ def audit_bundle(output: str, bundle: Bundle, reuse: bool, shards: Shards | None
         if reuse and earlier and all(read_manifest(f)["passed"] for f in earlier)
         else _audit(stage, output, bundle, shards)
     )
-    verdict = {key: value for key, value in read_manifest(folder).items() if key != "format_version"}
-    return verdict | {"data_docs": resolve(output, verdict["data_docs"]), "report": f"{folder}/{REPORT}"}
+    return read_verdict(folder) | {"report": f"{folder}/{REPORT}"}
 
 
 def _audit(stage: Stage, output: str, bundle: Bundle, shards: Shards | None) -> str:
@@ -35,6 +34,7 @@ def _audit(stage: Stage, output: str, bundle: Bundle, shards: Shards | None) -> 
     from fieldwise.scorer import Scorer
     from jobs.report import render_run
     from training.audit import compare_bundle
+    from training.export.tabulation import tabulate
     from training.runs import StoredModel
 
     model = StoredModel(output, resolve(output, bundle.description["trained"]), shards)
@@ -43,19 +43,30 @@ def _audit(stage: Stage, output: str, bundle: Bundle, shards: Shards | None) -> 
     log.info("Auditing the bundle")
     scorer = Scorer(bundle)
     with stage.attempt() as folder:
-        lines = compare_bundle(scorer, model.load(), model.shards)
+        trained = model.load()
+        if tabulation := bundle.description["tabulation"]:  # export has measured the tables against the model
+            trained = tabulate(trained, bundle.statistics, tabulation["points"])
+        lines = compare_bundle(scorer, trained, model.shards)
         verdict = judge_parity(lines, len(scorer.fields) + 1, folder)
         storage.write_bytes(f"{folder}/{REPORT}", render_run(model, bundle, verdict).encode())
-        write_manifest(folder, asdict(verdict) | {"data_docs": relative(output, verdict.data_docs)})
+        store_verdict(folder, verdict)
     return folder
 
 
-def run(workspace: Workspace, bundle: str | None = None) -> dict[str, Any]:
-    output = workspace.config.output
-    return audit_bundle(output, Bundle.read(bundle or current_bundle(output)), reuse=False)
+def run(workspace: Workspace, bundle: str | None = None, serving_log: str | None = None) -> dict[str, Any]:
+    model = workspace.bundle(bundle)
+    if serving_log is None:
+        return audit_bundle(workspace.config.output, model, reuse=False)
+    from jobs.log_audit import audit_serving_log
+
+    return audit_serving_log(workspace, model, serving_log)
 
 
 def describe(result: dict[str, Any]) -> str:
-    verdict = f"Audit:  {'passed' if result['passed'] else 'FAILED'} on {result['rows_checked']:,} rows"
-    causes = [f"        {name}: {cause}" for name, cause in list(result["causes"].items())[:20]]
-    return "\n".join([verdict, *causes, f"Report: {result['report']}"])
+    lines = describe_verdict("Audit", result)
+    if "report" in result:
+        return "\n".join([*lines, f"Report: {result['report']}"])
+    for finding in result["findings"][:3]:
+        lines += [f"        such as {finding['field']}: {example}" for example in finding["examples"][:1]]
+    checked = ", ".join(f"{view} {count:,}" for view, count in result["checked"].items())
+    return "\n".join([*lines, f"Columns checked: {checked or 'none'}", f"Docs:   {result['data_docs']}"])

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.errors import FieldwiseError, GateError, InputError
 
-GATE_FAILED = 4
 _PACKAGES = ("fieldwise", "pipelines", "encoders", "training", "expectations", "jobs")
 _EXTRA_WITH = dict.fromkeys(("pyspark", "py4j", "delta", "great_expectations", "pandas", "jinja2"), "spark")
 _EXTRA_WITH |= dict.fromkeys(("torch", "onnx", "onnxscript", "numba"), "train")
@@ -33,8 +32,11 @@ def execute(name: str, config: str, overrides: Sequence[str] | None, as_json: bo
         sys.exit(error.exit_code)
     if result is not None:  # only rank 0 has one
         print(json.dumps(result, allow_nan=False) if as_json else job.describe(result), file=stdout, flush=True)
-        if result.get("passed") is False:
-            sys.exit(GATE_FAILED)
+        sys.exit(exit_code(result))
+
+
+def exit_code(result: dict[str, Any]) -> int:
+    return GateError.exit_code if result.get("passed") is False else 0
 
 
 def _run(job: Any, config: str, overrides: Sequence[str], arguments: dict[str, Any]) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fieldwise.bundle import FORMAT_VERSION, Bundle
 from fieldwise.errors import InputError
+from fieldwise.settings import ExportSettings
 from fieldwise.stages import Stage, relative
 from jobs.train import ensure_model
 from jobs.workspace import Workspace
@@ -15,26 +16,32 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def ensure_bundle(model: "StoredModel") -> Bundle:
+def ensure_bundle(model: "StoredModel", settings: ExportSettings) -> Bundle:
     trained = relative(model.output, model.folder)
-    stage = Stage(model.output, "bundles", FORMAT_VERSION, trained)
+    stage = Stage(model.output, "bundles", FORMAT_VERSION, trained, settings.model_dump())
     for finished in stage.finished():
         try:
             return Bundle.read(finished)
         except InputError as damage:
             log.warning("%s", damage)
     from training.export import export_bundle
+    from training.export.tabulation import checked_tabulation
 
     log.info("Exporting the bundle")
     with stage.attempt() as folder:
         lineage = {"trained": trained, "model": model.manifest["model"], "metrics": model.manifest["metrics"]}
-        export_bundle(model.load_as_trained(), model.shards.statistics, folder, lineage)
+        served = model.load_as_trained()
+        if settings.tabulate:
+            served, lineage["tabulation"] = checked_tabulation(served, model.shards, settings.tabulate)
+        export_bundle(served, model.shards.statistics, folder, lineage)
     return Bundle.read(folder)
 
 
 def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:
-    model = ensure_model(workspace, shards)
-    return {"bundle": ensure_bundle(model).folder, "stats_id": model.manifest["stats_id"]} if model else None
+    if not (model := ensure_model(workspace, shards)):
+        return None
+    bundle = ensure_bundle(model, workspace.config.export)
+    return {"bundle": bundle.folder} | {key: bundle.description[key] for key in ("stats_id", "tabulation")}
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from jobs.workspace import Workspace
 def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:
     if not (model := train.ensure_model(workspace, shards)):
         return None
-    output, bundle = workspace.config.output, export.ensure_bundle(model)
+    output, bundle = workspace.config.output, export.ensure_bundle(model, workspace.config.export)
     verdict = audit.audit_bundle(output, bundle, reuse=True, shards=model.shards)
     if verdict["passed"]:
         publish(output, bundle.folder, verdict["report"])

@@ -3,12 +3,14 @@
 import logging
 from typing import Any
 
+from fieldwise.errors import GateError
 from fieldwise.packing import Packer
 from fieldwise.shards import FORMAT_VERSION, STATISTICS, Shards
 from fieldwise.split import Split
 from fieldwise.stages import Stage, read_manifest, write_manifest
 from fieldwise.statistics import Statistics
 from fieldwise.vocabulary import Vocabulary
+from jobs.gate import check_gate, ensure_gate
 from jobs.stats import ensure_stats, stats_stage
 from jobs.workspace import Workspace
 
@@ -46,6 +48,11 @@ def ensure_shards(workspace: Workspace) -> Shards:
 
 def run(workspace: Workspace) -> dict[str, Any]:
     shards = ensure_shards(workspace)
+    ensure_gate(workspace, shards)
+    try:
+        check_gate(shards)
+    except GateError as refusal:
+        log.warning("%s Training will refuse these shards.", refusal)
     return {"table": shards.table, "stats_id": shards.stats_id, "rows": shards.rows}
 
 

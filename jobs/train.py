@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import TrainSettings
 from fieldwise.shards import Shards
+from jobs.gate import check_gate, ensure_gate
 from jobs.shards import ensure_shards
 from jobs.workspace import Workspace
 
@@ -32,6 +33,7 @@ def ensure_model(workspace: Workspace, shards_path: str | None) -> "StoredModel 
         check_launchable(train)
 
     shards = _find_shards(workspace, shards_path, engine)
+    check_gate(shards)
     stage = model_stage(config.output, shards, config.model, train)
     if engine:
         if not engine.share("finished" if stage.finished() else ""):
@@ -52,7 +54,8 @@ def _find_shards(workspace: Workspace, path: str | None, engine: "Engine | None"
     if path is None and not (engine and engine.rank):
         try:
             with workspace:  # leaving it gives a cluster's executors back before hours of training
-                found = {"table": ensure_shards(workspace).table}
+                ensure_gate(workspace, shards := ensure_shards(workspace))
+                found = {"table": shards.table}
         except FieldwiseError as error:
             if not engine:
                 raise

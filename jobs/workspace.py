@@ -4,7 +4,9 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from fieldwise.bundle import Bundle
 from fieldwise.config import Config
+from fieldwise.stages import current_bundle
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -39,6 +41,10 @@ class Workspace:
                 self._cleanup.callback(self._spark.stop)
             self._cleanup.enter_context(spark_errors())
         return self._spark
+
+    def bundle(self, location: str | None) -> Bundle:
+        """The one given, or else the published one."""
+        return Bundle.read(location or current_bundle(self.config.output))
 
     @cached_property
     def snapshot(self) -> "Snapshot":

@@ -26,16 +26,18 @@ def find_java() -> str:
 
 
 def delta_jars() -> list[str]:
-    folder = Path(os.environ.get("FIELDWISE_JARS") or Path.home() / ".cache" / "fieldwise" / "jars")
     release, spark_release = version("delta-spark"), ".".join(pyspark.__version__.split(".")[:2])
-    jars = {name: folder / f"{name}-{release}.jar" for name in (f"delta-spark_{spark_release}_2.13", "delta-storage")}
-    for artifact, jar in jars.items():
-        if not jar.exists():
-            _fetch(artifact, release, jar)
-    return [str(jar) for jar in jars.values()]
+    return [cached_jar("io.delta", name, release) for name in (f"delta-spark_{spark_release}_2.13", "delta-storage")]
 
 
-def _fetch(artifact: str, release: str, jar: Path) -> None:
+def cached_jar(group: str, artifact: str, release: str) -> str:
+    folder = Path(os.environ.get("FIELDWISE_JARS") or Path.home() / ".cache" / "fieldwise" / "jars")
+    if not (jar := folder / f"{artifact}-{release}.jar").exists():
+        _fetch(group, artifact, release, jar)
+    return str(jar)
+
+
+def _fetch(group: str, artifact: str, release: str, jar: Path) -> None:
     # Spark's own resolver would also query a third-party repository, on every start, for thirty jars it has already.
     log.info("Fetching %s from Maven Central", jar.name)
     ivy = next((Path(pyspark.__file__).parent / "jars").glob("ivy-*.jar"))
@@ -52,11 +54,11 @@ def _fetch(artifact: str, release: str, jar: Path) -> None:
             f"{scratch}/[artifact]-[revision].[ext]",
         ]
         subprocess.run(
-            [find_java(), "-jar", ivy, *options, "-dependency", "io.delta", artifact, release], capture_output=True
+            [find_java(), "-jar", ivy, *options, "-dependency", group, artifact, release], capture_output=True
         )
         if not fetched.is_file():
             raise FieldwiseError(
-                f"Could not fetch io.delta:{artifact}:{release} from Maven Central. "
+                f"Could not fetch {group}:{artifact}:{release} from Maven Central. "
                 f"Put {jar.name} in {jar.parent}, or in a folder that FIELDWISE_JARS names."
             )
         fetched.replace(jar)

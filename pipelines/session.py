@@ -79,6 +79,11 @@ def spark_errors() -> Iterator[None]:
         text = str(error)
         if raised := re.search(r"fieldwise\.errors\.InputError: (.*)", text):
             raise InputError(raised[1]) from error
+        if re.search("Malformed records|INVALID_JSON_", text):
+            problem = _root_cause(error).partition(":")[0]  # the rest may quote a row
+            raise InputError(
+                f"A line of JSON is malformed or cut short ({problem}). Write one object a line."
+            ) from error
         if found := _BAD_DATA.search(text):
             merging = "CANNOT_MERGE" in found[1]
             remedy = "Give each column one type in all files." if merging else "Correct the data or `source.where`."

@@ -13,11 +13,15 @@ from pyspark.sql import SparkSession
 
 from fieldwise import storage
 from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.settings import CsvOptions, SourceSettings
+from fieldwise.settings import CsvOptions, Format, SourceSettings
 from pipelines.session import first_line
 
 DELTA_LOG = "_delta_log"
-_FORMAT_BY_NAME = {"parquet": r"\.(parquet|parq|pq)$", "csv": r"\.(csv|tsv|txt)(\.(gz|bz2|zst|lz4))?$"}
+_FORMAT_BY_NAME = {
+    "parquet": r"\.(parquet|parq|pq)$",
+    "csv": r"\.(csv|tsv|txt)(\.(gz|bz2|zst|lz4))?$",
+    "json": r"\.(jsonl|ndjson|json)(\.(gz|bz2))?$",
+}
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,20 @@ def pin(source: SourceSettings, spark: Callable[[], SparkSession]) -> Snapshot:
     return snapshot
 
 
-def pin_like(source: SourceSettings, location: str, spark: Callable[[], SparkSession]) -> Snapshot:
+def pin_like(
+    source: SourceSettings, location: str, spark: Callable[[], SparkSession], format: Format | None = None
+) -> Snapshot:
     """Pin all rows of another table. If it is CSV, it is taken to be saved as the source is."""
     files = [] if storage.exists(f"{location}/{DELTA_LOG}") else _list_files(location)
     unnamed = any(not re.search("|".join(_FORMAT_BY_NAME.values()), file.location, re.IGNORECASE) for file in files)
-    snapshot = pin(SourceSettings(path=location, format=source.format if unnamed else None), spark)
+    snapshot = pin(SourceSettings(path=location, format=format or (source.format if unnamed else None)), spark)
     return replace(snapshot, source=snapshot.source.model_copy(update={"options": source.options}))
+
+
+def holds_nothing(location: str) -> bool:
+    """Whether it is there, but only as an empty folder or empty files."""
+    is_delta = storage.exists(f"{location}/{DELTA_LOG}")
+    return storage.exists(location) and not is_delta and not any(file.bytes for file in _list_files(location))
 
 
 def _pin_catalog_table(source: SourceSettings, spark: SparkSession) -> Snapshot:
@@ -104,7 +116,9 @@ def _pin_files(source: SourceSettings, location: str) -> Snapshot:
         raise InputError(f"{location} has no {DELTA_LOG}, so it is no Delta table. Remove `format` and `version`.")
     formats = {source.format or _format_by_name(file.location) for file in files}
     if len(formats) > 1:
-        raise InputError(f"{location} holds both CSV and Parquet files. Choose with a pattern, such as *.parquet.")
+        raise InputError(
+            f"{location} holds both {' and '.join(sorted(formats))} files. Choose with a pattern, such as *.parquet."
+        )
     if "parquet" in formats:
         for folder in {parent for file in files for parent in _parents(file.location)}:
             if storage.exists(f"{folder}/{DELTA_LOG}"):
@@ -148,8 +162,8 @@ def _format_by_name(file: str) -> str:
         if re.search(ending, file, re.IGNORECASE):
             return name
     raise InputError(
-        f"The name of {file} does not tell its format. Set `source.format` to parquet or csv, "
-        "or leave the file out with a pattern such as *.parquet."
+        f"The name of {file} does not tell its format. Set `source.format` (for a log, `audit.format`) to parquet, "
+        "csv or json, or leave the file out with a pattern such as *.parquet."
     )
 
 

@@ -67,6 +67,10 @@ def open_table(session: Callable[[], SparkSession], snapshot: Snapshot) -> Table
         files = CsvFiles(session, snapshot.files, snapshot.source.options)
         return FilteredCsv(files, where) if where else files
 
+    if snapshot.format == "json":
+        rows = session().read.json(_literal_paths(snapshot), mode="FAILFAST")
+        return SparkRows(_filter(rows, where) if where else rows)
+
     rows = (_read_delta if snapshot.format == "delta" else _read_parquet)(session(), snapshot)
     relation = _plan(rows).collectLeaves().head().relation()
     partitions = list(relation.partitionSchema().fieldNames())
@@ -77,6 +81,14 @@ def open_table(session: Callable[[], SparkSession], snapshot: Snapshot) -> Table
         direct = direct and all(used.apply(place).name() in partitions for place in range(used.size()))
     whole_files = [] if where else [file.location for file in snapshot.files]
     return ParquetFiles(rows, partitions, whole_files) if direct else SparkRows(rows)
+
+
+def with_omitted_nulls(table: Table, snapshot: Snapshot, columns: Iterable[str]) -> Table:
+    """Most writers of JSON leave nulls out, and so a column that holds nothing else."""
+    if snapshot.format != "json" or not isinstance(table, SparkRows):
+        return table
+    present = set(table.columns)
+    return SparkRows(table.rows.withColumns({own: F.lit(None).cast("string") for own in columns if own not in present}))
 
 
 def _read_delta(spark: SparkSession, snapshot: Snapshot) -> DataFrame:
@@ -100,12 +112,16 @@ def _read_parquet(spark: SparkSession, snapshot: Snapshot) -> DataFrame:
     reader = spark.read.option("mergeSchema", True)
     if (base := base_folder(snapshot.name)) != first:
         reader = reader.option("basePath", hadoop_path(base))
-    rows = reader.parquet(*(re.sub(r"([\\*?\[\]{}])", r"\\\1", hadoop_path(file.location)) for file in snapshot.files))
+    rows = reader.parquet(*_literal_paths(snapshot))
     for field in stored:
         if pa.types.is_timestamp(field.type) and rows.schema[field.name].dataType == LongType():
             nanoseconds = F.col(quoted(field.name))
             rows = rows.withColumn(field.name, F.timestamp_micros(F.call_function("div", nanoseconds, F.lit(1000))))
     return rows
+
+
+def _literal_paths(snapshot: Snapshot) -> list[str]:
+    return [re.sub(r"([\\*?\[\]{}])", r"\\\1", hadoop_path(file.location)) for file in snapshot.files]
 
 
 def _files_are_the_table(relation: Any) -> bool:

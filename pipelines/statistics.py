@@ -1,9 +1,8 @@
-"""Fit statistics in one scan: tasks summarise their rows, other tasks merge, and the driver gets one line a field."""
+"""Fit statistics in one scan: a summary of each numeric field, and the counts of each category."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -21,19 +20,11 @@ from fieldwise.statistics import Statistics
 from fieldwise.summary import Summary, SummaryTree
 from fieldwise.vocabulary import count_tokens
 from pipelines.scan import Batches, Table
+from pipelines.summaries import FAN_IN, SUMMARY_LINES, merge_summaries, summary_lines
 
 # A line is either a numeric field's summary or a categorical field's token with its count.
-_LINES = pa.schema(
-    [
-        ("field", pa.int32()),
-        ("task", pa.int32()),
-        ("summary", pa.binary()),
-        ("token", pa.string()),
-        ("count", pa.int64()),
-    ]
-)
+_LINES = pa.schema([*SUMMARY_LINES, ("token", pa.string()), ("count", pa.int64())])
 _SIDES = -1  # the summary of the rows' split codes, which counts each split's rows and positives
-_SUMMARIES_PER_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -48,7 +39,7 @@ def fit_statistics(table: Table, fields: FieldPlan, label: str, split: Split, or
     if fields.categorical:
         lines = lines.persist(StorageLevel.DISK_ONLY)  # read twice below, but scanned once
     try:
-        summaries = _merge_summaries(lines.where(F.col("token").isNull()), len(fields.numeric))
+        summaries = merge_summaries(lines.where(F.col("token").isNull()), range(_SIDES, len(fields.numeric)))
         counted = lines.where(F.col("token").isNotNull())
         counts = _top_tokens(counted, len(fields.categorical), fields.min_count, fields.max_size)
     finally:
@@ -79,7 +70,7 @@ def count_values(table: Table, columns: Sequence[str], numeric: Collection[str],
 
 
 def _summarise(fields: FieldPlan, label: str, split: Split, task: int, blocks: Iterator[pa.Table]) -> Batches:
-    trees = {place: SummaryTree(fan_in=8) for place in range(_SIDES, len(fields.numeric))}
+    trees = {place: SummaryTree(FAN_IN) for place in range(_SIDES, len(fields.numeric))}
     for block in blocks:
         sides, labels = split.assign(block), to_labels(block[label], label)
         trees[_SIDES].add(Summary.of(sides.astype(np.float32), np.flatnonzero(labels)))
@@ -91,35 +82,13 @@ def _summarise(fields: FieldPlan, label: str, split: Split, task: int, blocks: I
             counts = count_tokens(block[name].take(train), name)
             yield _token_lines(place, task, counts.filter(pc.field("token") == "") if buckets else counts)
 
-    places = list(trees)
-    for start in range(0, len(places), _SUMMARIES_PER_BATCH):
-        some = places[start : start + _SUMMARIES_PER_BATCH]
-        nothing = [None] * len(some)
-        summaries = [trees.pop(place).result().to_bytes() for place in some]
-        yield pa.record_batch([some, [task] * len(some), summaries, nothing, nothing], schema=_LINES)
+    yield from summary_lines(trees, task, _LINES)
 
 
 def _token_lines(field: int, task: int, counts: pa.Table) -> pa.RecordBatch:
     numbers = [np.full(len(counts), number, np.int32) for number in (field, task)]
     tokens, times = (column.combine_chunks() for column in counts.columns)
     return pa.record_batch([*numbers, pa.nulls(len(counts)), tokens, times], names=_LINES.names).cast(_LINES)
-
-
-def _merge_summaries(lines: DataFrame, fields: int) -> dict[int, Summary]:
-    def merge(batches: Batches) -> Batches:
-        pairs = (pair for batch in batches for pair in zip(batch["field"].to_pylist(), batch["summary"], strict=True))
-        for field, parts in groupby(pairs, key=lambda pair: pair[0]):
-            tree = SummaryTree(fan_in=64)
-            for _, part in parts:
-                tree.add(Summary.from_bytes(part.as_py()))
-            yield pa.record_batch({"field": [field], "summary": [tree.result().to_bytes()]})
-
-    tasks = min(fields + 1, lines.sparkSession.sparkContext.defaultParallelism)
-    # In task order, so that the same scan gives the same digits.
-    by_field = lines.repartition(tasks, "field").sortWithinPartitions("field", "task").select("field", "summary")
-    merged = by_field.mapInArrow(merge, "field long, summary binary").toArrow()
-    summaries = dict.fromkeys(range(_SIDES, fields), Summary.of(np.empty(0)))
-    return summaries | {line["field"]: Summary.from_bytes(line["summary"]) for line in merged.to_pylist()}
 
 
 def _top_tokens(lines: DataFrame, fields: int, min_count: int, most: int) -> list[pa.Table]:

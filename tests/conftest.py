@@ -16,8 +16,12 @@ if not torch.cuda.is_available():
 def spark(tmp_path_factory):
     from pipelines.session import start_spark
 
-    warehouse = {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
-    session = start_spark(SparkSettings(master="local[2]", conf=warehouse))
+    conf = {
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        # On jobs this small, Java's optimising compiler costs more than it saves.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:ReservedCodeCacheSize=256m",
+    }
+    session = start_spark(SparkSettings(master="local[2]", conf=conf))
     yield session
     session.stop()
 

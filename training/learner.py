@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._functorch import config as functorch_config
 
 from encoders.running import RunningQuantiles
 from fieldwise.settings import TrainSettings
@@ -17,6 +18,19 @@ from training.recipe import has_bfloat16
 from training.transfer import Batch
 
 
+class _WithPenalty(nn.Module):
+    """The logits and the modules' extra losses from one call, so that DDP and the compiler see both."""
+
+    def __init__(self, model: ClickModel) -> None:
+        super().__init__()
+        self.model, self.has_own_parts = model, model.has_own_parts
+        self._penalised: list[Any] = [module for module in model.modules() if hasattr(module, "penalty")]
+
+    def forward(self, inputs: Tensor, ids: Tensor, looked_up: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+        logits = self.model(inputs, ids, looked_up)
+        return logits, [module.penalty for module in self._penalised if module.penalty is not None]
+
+
 class Learner:
     def __init__(self, model: ClickModel, settings: TrainSettings, engine: Engine, average: float = 0.0) -> None:
         """`average` is how much of the moving average each step keeps."""
@@ -25,9 +39,8 @@ class Learner:
         for module in model.modules():
             if isinstance(module, RunningQuantiles):
                 module.gather = engine.gather
-        self._penalised: list[Any] = [module for module in model.modules() if hasattr(module, "penalty")]
         table = None if model.embeddings is None else model.embeddings.requires_grad_(False)
-        self._trained, self.optimizer = engine.distribute(model, _make_optimizer(model, settings))
+        trained, self.optimizer = engine.distribute(_WithPenalty(model), _make_optimizer(model, settings))
         self._table = None if table is None else IdTableOptimizer(table, engine)
         self._weights: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._average = [weight.detach().clone() for weight in self._weights]
@@ -37,10 +50,10 @@ class Learner:
         self._narrow = settings.precision == "bfloat16" or (
             settings.precision == "auto" and has_bfloat16(engine.device)
         )
-        self._forward: Callable[..., Tensor] = self._trained
+        self._forward: Callable[..., Any] = trained
         if settings.compile:
             # On a GPU this also replays the forward and the backward pass as CUDA graphs.
-            self._forward = torch.compile(self._trained, dynamic=False, mode="reduce-overhead" if on_gpu else None)
+            self._forward = torch.compile(trained, dynamic=False, mode="reduce-overhead" if on_gpu else None)
 
     def step(self, batch: Batch, total_weight: float) -> Tensor:
         """Learn from this rank's part of a batch whose loss is divided by `total_weight`. Returns the summed loss."""
@@ -50,15 +63,17 @@ class Learner:
         rows, looked_up = self.model.table_rows(batch.ids), None
         if self._table:
             looked_up = nn.functional.embedding(rows, self._table.weights).requires_grad_()
-        with torch.autocast(self.engine.device.type, torch.bfloat16, self._narrow):
-            logits = self._forward(batch.inputs.contiguous(), batch.ids.contiguous(), looked_up)
+        # The compiler would otherwise narrow the whole backward pass, the encoders' float32 parts included.
+        with (
+            functorch_config.patch(backward_pass_autocast="off"),
+            torch.autocast(self.engine.device.type, torch.bfloat16, self._narrow),
+        ):
+            logits, penalties = self._forward(batch.inputs.contiguous(), batch.ids.contiguous(), looked_up)
         labels = batch.labels[:, None].expand_as(logits)
         loss = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(dim=1)
         loss = (loss * batch.weights).sum()
         # The engine averages over ranks. This scale makes that the mean over all rows, however they are shared out.
-        objective = loss * (self.engine.size / total_weight)
-        objective = sum((module.penalty for module in self._penalised if module.penalty is not None), objective)
-        objective.backward()
+        sum(penalties, loss * (self.engine.size / total_weight)).backward()
         with self.engine.averaged_gradients(self.optimizer), torch.no_grad():
             self._update(rows, looked_up)
         return loss.detach()

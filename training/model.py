@@ -56,6 +56,9 @@ class ClickModel(nn.Module):
 
         A trainer passes the ids' rows of `embeddings` as `looked_up`, to get a gradient for those rows alone.
         """
+        return self.logits_and_vectors(inputs, ids, looked_up)[0]
+
+    def logits_and_vectors(self, inputs: Tensor, ids: Tensor, looked_up: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if looked_up is None and self.embeddings is not None:
             looked_up = nn.functional.embedding(self.table_rows(ids), self.embeddings)
         categorical = None if looked_up is None else looked_up[..., : self.shape.dim]
@@ -68,14 +71,17 @@ class ClickModel(nn.Module):
             logits = logits + looked_up[..., self.shape.dim :].sum(dim=1)
         if self.numeric_terms is not None and numeric is not None:
             logits = logits + numeric.flatten(1) @ self.numeric_terms.reshape(-1, 1)
-        return logits
+        return logits, vectors
 
     def table_rows(self, ids: Tensor) -> Tensor:
         return ids.long() + self.offsets
 
     def logit(self, inputs: Tensor, ids: Tensor) -> Tensor:
+        return self.as_served(self(inputs, ids))
+
+    def as_served(self, logits: Tensor) -> Tensor:
         """What is evaluated and served, (batch,): the members' mean, corrected for sampled-out negatives."""
-        return self(inputs, ids).mean(dim=1) + self.correction
+        return logits.mean(dim=1) + self.correction
 
 
 def vector_size(stats: Statistics, settings: ModelSettings) -> int:

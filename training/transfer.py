@@ -46,7 +46,8 @@ def to_device(batches: Iterable[Packed], layout: RowLayout, device: torch.device
         with torch.cuda.stream(copying):
             return packed, torch.from_numpy(packed).to(device, non_blocking=True), copying.record_event()
 
-    for (packed, words, sent), _ in pairwise(chain(map(send, batches), [None])):
+    sending: Iterator[Any] = chain(map(send, batches), [None])
+    for (packed, words, sent), _ in pairwise(sending):
         sent.synchronize()  # for the copy alone, begun a step ago: the pool may reuse `packed` once it is dropped
         words.record_stream(torch.cuda.current_stream(device))
         yield packed, Batch.unpack(words, layout)

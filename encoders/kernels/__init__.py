@@ -20,5 +20,6 @@ def can_fuse(*tensors: Tensor) -> bool:
     """An exported graph must run without Fieldwise, so it holds the plain forms."""
     first = tensors[0]
     types = (torch.float32,) if on_gpu(first) else (torch.float32, torch.float64) if first.is_cpu else ()
-    is_exported = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    # Under `torch.compile`, torch 2.11 also claims to be exporting.
+    is_exported = (torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()) or torch.jit.is_tracing()
     return not is_exported and first.dtype in types and all(tensor.dtype == first.dtype for tensor in tensors)

@@ -16,23 +16,23 @@ UNROLLED_DIMS = (4, 8, 16)  # the defaults; each costs a compilation
 
 
 def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool, index: Tensor, progress: Tensor) -> None:
-    _locate(*_arrays(x, edges, last, index, progress), extrapolate)
+    _run(_locate, x, edges, last, index, progress, extrapolate)
 
 
 def sum_rows(table: Tensor, first: Tensor, weights: Tensor, out: Tensor) -> None:
-    _sum_rows(*_arrays(table, first, weights, out), *_sizes(table, weights))
+    _run(_sum_rows, table, first, weights, out, *_sizes(table, weights))
 
 
 def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, table_grad: Tensor) -> None:
-    _spread_rows(*_arrays(grad.to(weights.dtype), first, weights, table_grad), *_sizes(table_grad, weights))
+    _run(_spread_rows, grad.to(weights.dtype), first, weights, table_grad, *_sizes(table_grad, weights))
 
 
 def dot_rows(grad: Tensor, first: Tensor, table: Tensor, weights_grad: Tensor) -> None:
-    _dot_rows(*_arrays(grad.to(table.dtype), first, table, weights_grad))
+    _run(_dot_rows, grad.to(table.dtype), first, table, weights_grad)
 
 
-def _arrays(*tensors: Tensor) -> list[Array]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+def _run(loop: Any, *arguments: Any) -> None:
+    loop(*(own.detach().contiguous().numpy() if isinstance(own, Tensor) else own for own in arguments))
 
 
 def _sizes(table: Tensor, weights: Tensor) -> tuple[Size, Size]:

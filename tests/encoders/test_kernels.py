@@ -10,6 +10,7 @@ import torch
 
 from encoders import ENCODERS, build_encoder, kernels
 from encoders.kernels import ops, plain
+from encoders.tabular import TableEncoder
 from tests.dirty import DIRTY_STATS, dirty_rows, shaken
 from tests.helpers import ROOT
 
@@ -137,8 +138,12 @@ def test_every_encoder_is_traced_whole_by_the_compiler(name):
     encoder = shaken(build_encoder(name, DIRTY_STATS, 4)).eval()
     x = torch.from_numpy(DIRTY_STATS.transform(dirty_rows(20)))
     torch.compiler.reset()
+    graphs = []
 
-    torch.testing.assert_close(torch.compile(encoder, backend="eager", fullgraph=True)(x), encoder(x))
+    compiled = torch.compile(encoder, backend=lambda graph, _: graphs.append(graph.code) or graph, fullgraph=True)
+
+    torch.testing.assert_close(compiled(x), encoder(x))
+    assert ("fieldwise.weighted_rows" in graphs[0]) == (isinstance(encoder, TableEncoder) or name == "power")
 
 
 def test_the_kernels_compile_for_an_h100_without_atomics_or_spills():

@@ -132,7 +132,7 @@ def test_a_compiled_model_learns_the_same_weights(small_shards, device):
 
 
 @needs_cuda
-@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("encoder", [*ENCODERS, {"name": "narydis", "contrastive": 0.1}], ids=str)
 def test_a_step_on_a_gpu_never_waits_for_it(small_shards, encoder):
     training = trainer(small_shards, device="cuda")
     learner = training.start(ModelSettings.model_validate(MODEL | {"encoder": encoder}))
@@ -146,6 +146,19 @@ def test_a_step_on_a_gpu_never_waits_for_it(small_shards, encoder):
         torch.cuda.set_sync_debug_mode("default")
 
     assert losses[-1] < first
+
+
+@needs_cuda
+def test_horovod_trains_on_a_gpu_as_ddp_does(small_shards):
+    from training.engines.horovod import hvd
+
+    if not hvd.cuda_built():
+        pytest.skip("needs Horovod built for CUDA: make horovod-nccl")
+    horovod, ddp = (
+        fit(small_shards, device="cuda", engine=engine, precision="float32") for engine in ("horovod", "ddp")
+    )
+
+    assert horovod.metrics["test"] == pytest.approx(ddp.metrics["test"], abs=1e-3)
 
 
 def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monkeypatch):

@@ -1,5 +1,8 @@
 """What the training loop needs from a set of ranks."""
 
+import os
+import shutil
+import sysconfig
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 
@@ -50,5 +53,11 @@ def choose_device(wanted: str, local_rank: int, local_size: int) -> torch.device
         remedy = "Lower it, or set" if gpus else "Set"
         raise InputError(
             f"`train.workers` puts {local_size} on a machine with {gpus} GPUs. {remedy} `train.device: cpu`."
+        )
+    has_compiler = any(map(shutil.which, [os.environ.get("CC", "gcc"), "clang"]))
+    if not has_compiler or not os.path.exists(f"{sysconfig.get_path('include')}/Python.h"):
+        raise InputError(
+            "On a GPU, Triton needs a C compiler and Python's headers. Install gcc and python3-dev, "
+            "or set `train.device: cpu`."
         )
     return torch.device("cuda", local_rank)

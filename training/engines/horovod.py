@@ -36,6 +36,8 @@ class HorovodEngine(Engine):
         self.rank, self.size, self.local_size = hvd.rank(), hvd.size(), hvd.local_size()
         self.device = choose_device(device, hvd.local_rank(), self.local_size)
         if self.device.type == "cuda":
+            if not hvd.cuda_built():
+                raise InputError("Horovod was built for CPUs. Run `make horovod-nccl`, or set `train.device: cpu`.")
             torch.cuda.set_device(self.device)
 
     def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:

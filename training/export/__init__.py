@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from encoders.mixed import Mixed
 from fieldwise import storage
 from fieldwise.bundle import GRAPH, TEST_VECTORS, write_bundle
 from fieldwise.probes import make_probes
@@ -12,13 +13,27 @@ from training.export.graph import build_graph
 from training.model import ClickModel
 from training.reference import probabilities
 
-TEST_ROWS = 32
+TEST_ROWS = 128
 
 
 def export_bundle(model: ClickModel, stats: Statistics, folder: str, lineage: Mapping[str, Any]) -> None:
     files = {GRAPH: build_graph(model, stats), TEST_VECTORS: _test_vectors(model, stats), **stats.to_files()}
     description = {"stats_id": stats.id, "numeric": list(stats.numeric), "categorical": list(stats.categorical)}
-    write_bundle(folder, files, description | dict(lineage))
+    hashed = [name for name, field in stats.categorical.items() if field.buckets]
+    outputs = {"hashed": hashed, "embeddings": _vector_names(model, stats), "dim": model.shape.dim, "tabulation": None}
+    write_bundle(folder, files, description | outputs | dict(lineage))
+
+
+def _vector_names(model: ClickModel, stats: Statistics) -> list[str]:
+    """The field of each of the graph's `embeddings`. An encoder that pools its fields gives numbered vectors."""
+    fields, names = list(stats.numeric), list[str]()
+    parts: list[Any] = [(model.encoder, range(stats.width))]
+    if isinstance(model.encoder, Mixed):
+        parts = list(zip(model.encoder.encoders, model.encoder.order.split(model.encoder.sizes), strict=True))
+    for encoder, places in parts:
+        count = getattr(encoder, "outputs", len(places))
+        names += [fields[places[n]] if count == len(places) else f"pooled_{len(names) + n}" for n in range(count)]
+    return [*names, *stats.categorical]
 
 
 def _test_vectors(model: ClickModel, stats: Statistics) -> bytes:

@@ -26,9 +26,10 @@ class _Serving(nn.Module):
             if isinstance(module, TableEncoder):
                 module.freeze()
 
-    def forward(self, inputs: Tensor, ids: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+        logits, vectors = self.model.logits_and_vectors(inputs, ids)
         # ONNX Runtime's float32 sigmoid has an absolute error of 1e-7, which is coarse for rare clicks.
-        return self.model.logit(inputs, ids).double().sigmoid()
+        return self.model.as_served(logits).double().sigmoid(), vectors
 
 
 def build_graph(model: ClickModel, stats: Statistics) -> bytes:
@@ -46,11 +47,14 @@ def build_graph(model: ClickModel, stats: Statistics) -> bytes:
     for node in nodes:
         del node.metadata_props[:]  # stack traces, with the paths of the machine that exported
     probability = helper.make_tensor_value_info("probability", TensorProto.DOUBLE, ["rows"])
+    embeddings = helper.make_tensor_value_info(
+        "embeddings", TensorProto.FLOAT, ["rows", model.shape.fields, model.shape.dim]
+    )
     whole = helper.make_graph(
         nodes,
         "fieldwise",
         preprocessing.inputs,
-        [probability, *outputs],
+        [probability, *outputs, embeddings],
         [*preprocessing.constants, *graph.initializer],
     )
     versions = {"": OPSET} | DOMAINS
@@ -69,7 +73,7 @@ def _export_network(model: ClickModel, stats: Statistics) -> onnx.ModelProto:
                 _Serving(model).eval(),
                 example,
                 input_names=["inputs", "ids"],
-                output_names=["probability"],
+                output_names=["probability", "embeddings"],
                 dynamic_shapes=(rows, rows),
                 opset_version=OPSET,
                 verbose=False,

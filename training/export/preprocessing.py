@@ -1,5 +1,6 @@
 """`fieldwise.transform` and `fieldwise.vocabulary` as ONNX nodes. The audit holds the two forms together."""
 
+import re
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -13,6 +14,13 @@ from fieldwise.transform import INPUT_LIMIT
 from fieldwise.vocabulary import FIRST_ID, HASH_SEED, MISSING_ID, PADDED_NUMBER, UNSEEN_ID, Vocabulary
 
 DOMAINS = {"ai.onnx.ml": 2, "com.microsoft": 1}
+_SPELT_OTHERWISE_BY_JAVA = re.compile("[\0\U00010000-\U0010ffff]")
+
+
+def _as_java_passes(token: str) -> bytes:
+    """ONNX Runtime for Java hands text over in Java's own UTF-8, which spells an emoji as two surrogates."""
+    units = "".join(map(chr, np.frombuffer(token.encode("utf-16-le"), "<u2").tolist()))
+    return units.encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80")
 
 
 class Preprocessing:
@@ -98,12 +106,14 @@ class Preprocessing:
 
     def _ids(self, tokens: str, place: int, field: Vocabulary) -> str:
         column = self._node("Gather", tokens, self._constant([place]), axis=1)
+        id_of = {"": MISSING_ID} | {token: FIRST_ID + number for number, token in enumerate(field.tokens)}
+        aliases = {_as_java_passes(token): id for token, id in id_of.items() if _SPELT_OTHERWISE_BY_JAVA.search(token)}
         ids = self._node(
             "LabelEncoder",
             column,
             domain="ai.onnx.ml",
-            keys_strings=["", *field.tokens],
-            values_int64s=[MISSING_ID, *range(FIRST_ID, FIRST_ID + len(field.tokens))],
+            keys_strings=[*id_of, *aliases],
+            values_int64s=[*id_of.values(), *aliases.values()],
             default_int64=UNSEEN_ID,
         )
         if not field.buckets:

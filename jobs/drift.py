@@ -1,0 +1,72 @@
+"""`fieldwise drift`"""
+
+import logging
+from functools import partial
+from typing import Any
+
+from fieldwise import storage
+from fieldwise.columns import require_columns
+from fieldwise.drift import drift_values, measure_drift
+from fieldwise.errors import InputError
+from fieldwise.settings import TimeRange, validated
+from fieldwise.stages import Stage
+from jobs.verdicts import describe_verdict, read_verdict, store_verdict
+from jobs.workspace import Workspace
+
+FORMAT_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    workspace: Workspace,
+    input: str | None = None,
+    bundle: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+) -> dict[str, Any]:
+    from expectations.drift import judge_drift
+    from pipelines.scoring import BundleOnWorkers
+    from pipelines.snapshot import pin_like
+    from pipelines.source import open_table, with_omitted_nulls
+    from pipelines.summaries import summarise_columns
+
+    config, model = workspace.config, workspace.bundle(bundle)
+    stats, shared = model.statistics, BundleOnWorkers.of(model)
+    period = _period(config.drift.time or config.split.time, since, until)
+    fields = [*stats.numeric, *stats.categorical]
+    snapshot = pin_like(config.source, storage.absolute(input), workspace.spark) if input else workspace.snapshot
+    table = with_omitted_nulls(open_table(workspace.spark, snapshot), snapshot, fields)
+    require_columns([*fields, *([period.column] if period else [])], table.columns, snapshot.name)
+
+    log.info("Comparing %s with the train rows", snapshot.name)
+    summaries = summarise_columns(
+        table, fields, stats.numeric, lambda: partial(drift_values, shared.load().statistics), period
+    )
+    snapshot.check_unchanged()
+    lines, first = measure_drift(stats, summaries, config.drift), summaries[fields[0]]
+    with Stage(
+        config.output, "drift", FORMAT_VERSION, stats.id, snapshot.fingerprint, since, until
+    ).attempt() as folder:
+        verdict = judge_drift(lines, len(fields), first.count + first.missing, config.drift.min_rows, folder)
+        store_verdict(folder, verdict, stats_id=stats.id, fields=lines)
+    return read_verdict(folder)
+
+
+def _period(column: str | None, since: str | None, until: str | None) -> TimeRange | None:
+    if since is None and until is None:
+        return None
+    if column is None:
+        raise InputError("--since and --until need a column of times. Name it in `drift.time`.")
+    return validated(TimeRange, {"column": column, "since": since, "until": until})
+
+
+def describe(result: dict[str, Any]) -> str:
+    largest = ", ".join(f"{line['field']} {line['effect']:.2f}" for line in result["fields"][:5])
+    return "\n".join(
+        [
+            *describe_verdict("Drift", result),
+            f"Largest effects, where 1 is the limit: {largest}",
+            f"Docs:   {result['data_docs']}",
+        ]
+    )

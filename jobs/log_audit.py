@@ -1,0 +1,158 @@
+"""`fieldwise audit --serving-log`"""
+
+import logging
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+from expectations.serving_log import judge_log
+from fieldwise import storage
+from fieldwise.bundle import Bundle
+from fieldwise.causes import find_cause
+from fieldwise.columns import require_columns
+from fieldwise.errors import InputError, listing
+from fieldwise.findings import Evidence, Finding
+from fieldwise.serving_log import LogColumns
+from fieldwise.stages import Stage
+from fieldwise.statistics import Statistics
+from fieldwise.views import ID, RAW, SCORE, STATS_ID
+from jobs.verdicts import read_verdict, store_verdict
+from jobs.workspace import Workspace
+from pipelines.keys import key_parts
+from pipelines.log_audit import LogAudit, audit_log
+from pipelines.session import spark_errors
+from pipelines.snapshot import holds_nothing, pin_like
+from pipelines.source import open_table, with_omitted_nulls
+
+FORMAT_VERSION = 1
+_FAULTS = {
+    "raw": "the raw value differs from the offline table's",
+    "transform": "a right raw value is transformed wrongly",
+    "stale": "stale statistics",
+    "score": "a wrong score from right inputs",
+}
+_SCORE_OR_INPUTS = "a wrong score from right raw values; the log lacks the inputs that would tell why"
+
+log = logging.getLogger(__name__)
+
+
+def audit_serving_log(workspace: Workspace, bundle: Bundle, location: str) -> dict[str, Any]:
+    config, stats = workspace.config, bundle.statistics
+    with _hiding_values() if not config.audit.examples else nullcontext():
+        audited, names = _count(workspace, bundle, storage.absolute(location)) or (LogAudit(0, {}, None), None)
+    due = len(names.checks) + len(names.raw) * bool(audited.join) if names else 0
+    faults = _FAULTS | ({} if names and names.shows_all_inputs else {"score": _SCORE_OR_INPUTS})
+    stored = cache(lambda: _other_statistics(config.output, stats))
+    order = {name: place for place, name in enumerate([STATS_ID, *stats.numeric, *stats.categorical, SCORE])}
+    lines = [
+        _line(stats, name, view, audited.findings[name, view], stored, faults)
+        for name, view in sorted(audited.findings, key=lambda pair: (order[pair[0]], pair[1] != RAW, pair[1]))
+    ]
+    findings = [
+        line | {"examples": _examples(stats, line, evidence, config.key)[: config.audit.examples]}
+        for line in lines
+        if (evidence := audited.findings[line["field"], line["view"]].evidence)
+    ]
+    join, checked = audited.join, Counter(line["view"] for line in lines)
+    with Stage(config.output, "log_audits", FORMAT_VERSION, bundle.id, location).attempt() as folder:
+        verdict = judge_log(lines, due, audited.rows, join, config.audit.min_coverage, folder)
+        store_verdict(
+            folder, verdict, stats_id=stats.id, checked=checked, join=join and asdict(join), findings=findings
+        )
+    return read_verdict(folder)
+
+
+def _count(workspace: Workspace, bundle: Bundle, location: str) -> tuple[LogAudit, LogColumns] | None:
+    """None for a log without rows."""
+    config, stats = workspace.config, bundle.statistics
+    if holds_nothing(location):
+        return None
+    snapshot = pin_like(config.source, location, workspace.spark, config.audit.format)
+    if not (table := open_table(workspace.spark, snapshot)).columns:
+        return None
+    names = LogColumns.find(stats, config.key, config.audit, table.columns, omits_nulls=snapshot.format == "json")
+    # Without a key, nothing would tell a raw value that is null from one under another name.
+    required = names.key or names.raw.values()
+    table = with_omitted_nulls(table, snapshot, [column for column in names.all(stats) if column not in required])
+    require_columns(dict.fromkeys(names.all(stats)), table.columns, f"{location} (see `audit.rename`)")
+    _check_scope(stats, names, bool(config.key))
+    if offline := workspace.table if config.key else None:
+        require_columns([*config.key, *names.raw], offline.columns, "the source")
+    log.info("Auditing the serving log")
+    audited = audit_log(
+        table, names, snapshot.format in ("json", "csv"), offline, config.key, bundle, config.audit.score_tolerance
+    )
+    snapshot.check_unchanged()
+    return (audited, names) if audited.rows else None
+
+
+@contextmanager
+def _hiding_values() -> Iterator[None]:
+    try:
+        with spark_errors():
+            yield
+    except InputError as error:
+        raise InputError(re.sub(r", such as .*?(?=\. Correct them)", "", str(error))) from None
+
+
+def _check_scope(stats: Statistics, names: LogColumns, has_key: bool) -> None:
+    """Say what a pass will not vouch for."""
+    if not has_key and not names.checks:
+        raise InputError("There is nothing to audit: the config has no `key`, and the log holds only raw values.")
+    if not has_key:
+        log.warning("The config has no `key`, so the logged raw values are not compared with the offline table.")
+    if not names.checks:
+        log.warning("The log holds only raw values. If it has more, name the columns under `audit.patterns`.")
+    for view, columns in names.views.items():
+        if absent := [name for name in (stats.categorical if view == ID else stats.numeric) if name not in columns]:
+            log.warning("The log has no %s for %s, so that is not checked.", view, listing(absent))
+
+
+def _other_statistics(output: str, stats: Statistics) -> list[Statistics]:
+    found = []
+    for name in storage.children(f"{output}/stats"):
+        with suppress(InputError):  # unfinished or damaged, and only ever a hint
+            found.append(Statistics.load(f"{output}/stats/{name}"))
+    return [other for other in found if other.id != stats.id]
+
+
+def _line(
+    stats: Statistics,
+    name: str,
+    view: str,
+    finding: Finding,
+    stored: Callable[[], Sequence[Statistics]],
+    faults: Mapping[str, str],
+) -> dict[str, Any]:
+    counts = {"missing_mismatches": finding.missing_mismatches, "value_mismatches": finding.value_mismatches}
+    line = {"field": name, "view": view, "rows_checked": finding.rows, **counts, "cause": ""}
+    if not finding.evidence:
+        return line
+    cause = find_cause(stats, name, view, finding.evidence, stored)
+    fault = view if view in (RAW, SCORE) else "stale" if cause.code == "stale" else "transform"
+    where = (
+        f"{'' if view in (RAW, SCORE, STATS_ID) else f'`{view}`, '}{sum(counts.values()):,} of {finding.rows:,} rows"
+    )
+    text = ": ".join(filter(None, [f"{faults[fault]} ({where})", cause.text]))
+    return line | {"fault": fault, "cause_code": cause.code, "cause": text}
+
+
+def _examples(stats: Statistics, line: dict[str, Any], evidence: Evidence, key: Sequence[str]) -> list[dict[str, Any]]:
+    keys = [{"key": key_parts(text, key)} for text in evidence.keys]
+    if line["view"] == RAW and line["field"] in stats.categorical:
+        return keys  # only the categories' hashes were compared
+    columns = {"logged": evidence.found, "expected": evidence.expected}
+    if line["view"] not in (RAW, SCORE, STATS_ID):
+        columns["raw"] = evidence.given
+    return [
+        own | {name: _for_json(values[place]) for name, values in columns.items()} for place, own in enumerate(keys)
+    ]
+
+
+def _for_json(value: Any) -> Any:
+    return value if not isinstance(value, float) or math.isfinite(value) else None if math.isnan(value) else str(value)
