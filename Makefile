@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/fieldwise run conf/demo.yaml
 
 test: horovod .venv/dev.done
-	$(BIN)/pytest $(TESTS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: install .venv/dev.done
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +55,12 @@ class Packer:
         if self.group:
             packed[:, layout.group] = hash_tokens(columns[self.group], self.group).view(np.int32).reshape(-1, 2)
         return packed
+
+
+def transposed(rows: NDArray[Any]) -> NDArray[Any]:
+    columns = np.empty(rows.shape[::-1], rows.dtype)
+    _copy_rows(rows, columns.T)
+    return columns
 
 
 def _copy_rows(source: NDArray[np.generic], target: NDArray[np.generic]) -> None:

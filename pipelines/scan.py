@@ -1,13 +1,18 @@
 """Run one Python function over a table's rows, whether Spark or the tasks themselves read them."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+from fieldwise.packing import transposed
 
 Batches = Iterator[pa.RecordBatch]
 Task = Callable[[int, Iterator[pa.Table]], Batches]  # the task's number and its rows, in blocks
@@ -15,6 +20,8 @@ Task = Callable[[int, Iterator[pa.Table]], Batches]  # the task's number and its
 # A block's size bounds a task's memory. Below the minimum of rows, per-field overhead would dominate.
 BLOCK_CELLS = 1 << 25
 MIN_BLOCK_ROWS = 1 << 14
+MIN_GROUP = 4
+_NUMBERS = (pa.float32(), pa.float64(), pa.int32(), pa.int64())
 
 
 def block_rows(columns: int) -> int:
@@ -28,6 +35,7 @@ class Scan:
     frame: DataFrame
     schema: pa.Schema
     read: Callable[[Batches], Batches]
+    tasks: float = math.inf  # where that is known
 
     def map(self, task: Task, schema: pa.Schema) -> DataFrame:
         read, rows = self.read, block_rows(len(self.schema))
@@ -59,18 +67,40 @@ def scan_in_tasks(spark: SparkSession, schema: pa.Schema, readers: Sequence[Call
             for number in batch.column(0).to_pylist():
                 yield from readers[number]()
 
-    return Scan(spark.range(len(readers), numPartitions=max(len(readers), 1)), schema, read)
+    return Scan(spark.range(len(readers), numPartitions=max(len(readers), 1)), schema, read, len(readers))
 
 
 def scan_through_spark(rows: DataFrame, columns: Iterable[str]) -> Scan:
+    """Numbers of one type cross the bridge as one array a row, which Spark converts several times faster."""
     names = list(dict.fromkeys(columns))
     plain = dict(zip(rows.columns, _positional(len(rows.columns)), strict=True))
     schema = arrow_schema(rows, names)
+    by_type = [[field.name for field in schema if field.type == kind] for kind in _NUMBERS]
+    groups = [group for group in by_type if len(group) >= MIN_GROUP]
+    order = list(dict.fromkeys(chain(*groups, names)))
+    alone = order[sum(map(len, groups)) :]
 
     def read(batches: Batches) -> Batches:
-        return (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in batches)
+        for batch in filter(len, batches):
+            arrays, others = batch.columns[: len(groups)], batch.columns[len(groups) :]
+            found = dict(zip(order, chain(*map(_as_columns, arrays), others), strict=True))
+            yield pa.RecordBatch.from_arrays([found[name] for name in names], schema=schema)
 
-    return Scan(rows.toDF(*plain.values()).select([plain[name] for name in names]), schema, read)
+    selected = [f"array({', '.join(map(plain.__getitem__, group))})" for group in groups] + [plain[n] for n in alone]
+    return Scan(rows.toDF(*plain.values()).selectExpr(*selected).toDF(*_positional(len(selected))), schema, read)
+
+
+def _as_columns(arrays: pa.ListArray) -> list[pa.Array]:
+    cells, rows = arrays.flatten(), len(arrays)
+    words = np.frombuffer(
+        cells.buffers()[1], f"u{cells.type.byte_width}", len(cells), cells.offset * cells.type.byte_width
+    )
+    is_valid = cells.is_valid().to_numpy(zero_copy_only=False)
+    values, masks = (transposed(own.reshape(rows, -1)) for own in (words, is_valid))
+    return [
+        pa.Array.from_buffers(cells.type, rows, [pa.py_buffer(mask), pa.py_buffer(own)])
+        for mask, own in zip(np.packbits(masks, axis=1, bitorder="little"), values, strict=True)
+    ]
 
 
 def arrow_schema(rows: DataFrame, names: Sequence[str]) -> pa.Schema:

@@ -39,7 +39,9 @@ def fit_statistics(table: Table, fields: FieldPlan, label: str, split: Split, or
     if fields.categorical:
         lines = lines.persist(StorageLevel.DISK_ONLY)  # read twice below, but scanned once
     try:
-        summaries = merge_summaries(lines.where(F.col("token").isNull()), range(_SIDES, len(fields.numeric)))
+        summaries = merge_summaries(
+            lines.where(F.col("token").isNull()), range(_SIDES, len(fields.numeric)), scan.tasks
+        )
         counted = lines.where(F.col("token").isNotNull())
         counts = _top_tokens(counted, len(fields.categorical), fields.min_count, fields.max_size)
     finally:

@@ -1,4 +1,4 @@
-"""Summaries of many fields from one scan: tasks summarise, other tasks merge, and the driver gets one a field."""
+"""Summaries of many fields from one scan: tasks summarise, other tasks merge, and the driver gets few a field."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby
@@ -16,6 +16,7 @@ from pipelines.scan import Batches, Table
 
 SUMMARY_LINES = pa.schema([("field", pa.int32()), ("task", pa.int32()), ("summary", pa.binary())])
 FAN_IN = 8
+FEW_TASKS = 4  # the driver merges their summaries sooner than Spark starts another stage
 _SUMMARIES_PER_BATCH = 64
 
 
@@ -37,7 +38,7 @@ def summarise_columns(
         yield from summary_lines(trees, task, SUMMARY_LINES)
 
     scan = table.scan([*names, *([period.column] if period else [])], numeric)
-    merged = merge_summaries(scan.map(summarise, SUMMARY_LINES), range(len(names)))
+    merged = merge_summaries(scan.map(summarise, SUMMARY_LINES), range(len(names)), scan.tasks)
     return dict(zip(names, merged.values(), strict=True))
 
 
@@ -50,7 +51,7 @@ def summary_lines(trees: dict[int, SummaryTree], task: int, schema: pa.Schema) -
         yield pa.RecordBatch.from_pylist(lines, schema)
 
 
-def merge_summaries(lines: DataFrame, fields: Sequence[int]) -> dict[int, Summary]:
+def merge_summaries(lines: DataFrame, fields: Sequence[int], tasks: float) -> dict[int, Summary]:
     def merge(batches: Batches) -> Batches:
         pairs = (pair for batch in batches for pair in zip(batch["field"].to_pylist(), batch["summary"], strict=True))
         for field, parts in groupby(pairs, key=lambda pair: pair[0]):
@@ -59,9 +60,13 @@ def merge_summaries(lines: DataFrame, fields: Sequence[int]) -> dict[int, Summar
                 tree.add(Summary.from_bytes(part.as_py()))
             yield pa.record_batch({"field": [field], "summary": [tree.result().to_bytes()]})
 
-    tasks = min(len(fields), lines.sparkSession.sparkContext.defaultParallelism)
     # In task order, so that the same scan gives the same digits.
-    by_field = lines.repartition(tasks, "field").sortWithinPartitions("field", "task").select("field", "summary")
-    merged = by_field.mapInArrow(merge, "field long, summary binary").toArrow()
-    summaries = dict.fromkeys(fields, Summary.of(np.empty(0)))
-    return summaries | {line["field"]: Summary.from_bytes(line["summary"]) for line in merged.to_pylist()}
+    if tasks <= FEW_TASKS:
+        ordered = lines.select(SUMMARY_LINES.names).toArrow().sort_by([("field", "ascending"), ("task", "ascending")])
+        merged = merge(iter(ordered.to_batches()))
+    else:
+        mergers = min(len(fields), lines.sparkSession.sparkContext.defaultParallelism)
+        by_field = lines.repartition(mergers, "field").sortWithinPartitions("field", "task").select("field", "summary")
+        merged = by_field.mapInArrow(merge, "field long, summary binary").toArrow().to_batches()
+    found = {line["field"]: Summary.from_bytes(line["summary"]) for batch in merged for line in batch.to_pylist()}
+    return dict.fromkeys(fields, Summary.of(np.empty(0))) | found

@@ -118,7 +118,7 @@ def test_a_users_own_parts_are_trained_exported_and_gated(spark, tmp_path):
     ],
 )
 def test_a_rank_that_fails_ends_the_job_and_nothing_is_published(small_shards, tmp_path, engine, fault, message):
-    config = own_parts_config(tmp_path, fault, workers=2, engine=engine, stall_seconds=10)
+    config = own_parts_config(tmp_path, fault, workers=2, engine=engine, stall_seconds=10 if fault == "hang" else 150)
 
     done = command("run", config, "--shards", small_shards.table, timeout=200)
 

@@ -4,6 +4,7 @@ Petastorm 0.13.1 was written for a Parquet API that pyarrow has since removed. T
 API within Petastorm's own modules, and mends a race in its thread pool that drops row groups.
 """
 
+import os
 import sys
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from fieldwise import storage
 from fieldwise.errors import InputError
 from fieldwise.shards import COLUMN, Packed, RowGroup, read_row_group
 
-THREADS = 2
+# Half the cores are left to mix the rows. An object store needs several requests under way regardless.
+LOCAL_THREADS = max(1, min((os.cpu_count() or 1) // 2, 4))
+REMOTE_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ def read_with_petastorm(groups: Sequence[RowGroup]) -> Generator[Iterable[Packed
         [f"file://{pieces[0].path}"],  # only the pieces are read
         filesystem=fs,
         filters=pieces,
-        workers_count=THREADS,
+        workers_count=REMOTE_THREADS if "://" in groups[0].file else LOCAL_THREADS,
         shuffle_row_groups=False,
         convert_early_to_numpy=True,
     )
