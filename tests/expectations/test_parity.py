@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -57,3 +59,9 @@ def test_an_audit_that_compared_nothing_fails(tmp_path, nothing):
 
     assert not verdict.passed
     assert verdict.causes
+
+
+def test_importing_the_suites_does_not_end_a_program_given_on_the_command_line():
+    script = "import expectations.parity; print('still here')"
+
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "still here\n"
