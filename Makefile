@@ -20,7 +20,7 @@ lint: install .venv/dev.done
 	$(BIN)/mypy
 
 bench: horovod .venv/dev.done .venv/fuxictr.done
-	for name in encoder steps statistics batches shards scorer audit commands; do \
+	for name in encoder "steps --encoders" statistics batches shards scoring scorer audit commands; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 	$(if $(FIELDWISE_DATA),$(BIN)/python -m benchmarks.epoch --fuxictr-python .venv/fuxictr/bin/python,\
 	  @echo "The epoch on santander was left out: FIELDWISE_DATA does not name the folder of real tables.")

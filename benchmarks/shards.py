@@ -1,22 +1,16 @@
-"""Writing shards beside a stock Spark z-score and write, and batch scoring beside a pandas UDF with torch.
+"""Writing shards beside a stock Spark z-score and write, from a synthetic click log in Parquet. Without start-up."""
 
-Both start from a synthetic click log in Parquet, with the statistics fitted. Start-up is not counted.
-"""
-
-import os
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from benchmarks.rtdl_peer import COMPLETE_KINDS, RtdlScorer, shaken_model
+from benchmarks.rtdl_peer import COMPLETE_KINDS
 from benchmarks.statistics import make_config
 from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
@@ -24,14 +18,10 @@ from fieldwise import Statistics
 from fieldwise.config import Config
 from fieldwise.settings import SparkSettings
 from fieldwise.shards import Shards, read_row_group
-from jobs import score
 from jobs.shards import ensure_shards
 from jobs.stats import ensure_stats
 from jobs.workspace import Workspace
 from pipelines.session import start_spark
-from training.export import export_bundle
-
-PEER_BATCH = 256  # the quickest for the peer of 64, 256, 1,024 and Spark's own 10,000
 
 
 def stock_write(rows: DataFrame, stats: Statistics, folder: str) -> None:
@@ -48,27 +38,8 @@ def write_shards(config: Config) -> Shards:
         return ensure_shards(workspace)
 
 
-def udf_scores(rows: DataFrame, peer: RtdlScorer, names: list[str], folder: str) -> None:
-    shared = rows.sparkSession.sparkContext.broadcast(peer)
-
-    @F.pandas_udf("double")
-    def predict(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
-        for frame in frames:
-            parts = np.split(frame.to_numpy(), range(PEER_BATCH, len(frame), PEER_BATCH))
-            yield pd.Series(np.concatenate([shared.value.predict(part, np.asarray) for part in parts]))
-
-    scores = rows.select("request_id", predict(F.struct(*names)).alias("score"))
-    scores.write.format("delta").mode("overwrite").save(folder)
-
-
-def batch_scores(config: Config, bundle: str, folder: str) -> None:
-    with Workspace(config.model_copy(update={"key": ["request_id"]})) as workspace:
-        score.run(workspace, config.source.path, folder, bundle)
-
-
 def main() -> None:
     arguments = size_arguments(__doc__, rounds=2).parse_args()
-    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # Spark's workers import the peer
     spark, size = start_spark(SparkSettings()), f"{arguments.rows:,} synthetic rows by {arguments.fields} fields"
     with tempfile.TemporaryDirectory() as scratch:
         write_click_log(Path(scratch, "log"), arguments.rows, arguments.fields, kinds=COMPLETE_KINDS)
@@ -84,17 +55,6 @@ def main() -> None:
         ours = packed.view(np.float32)[:, results["Fieldwise"].layout.inputs][:, 1] + stats["n1"].center
         np.testing.assert_allclose(np.sort((ours - stats["n1"].mean) / stats["n1"].scale), np.sort(theirs), 1e-5, 1e-6)
         print_table(f"Writing {size}", seconds, [peer], arguments.rows)
-
-        model, peer = shaken_model(stats, {}), "A pandas UDF with torch and rtdl's encoder"
-        export_bundle(model, stats, f"{scratch}/bundle", {})
-        scorers = {
-            peer: lambda: udf_scores(rows, RtdlScorer(model, stats), list(stats.numeric), f"{scratch}/theirs"),
-            "Fieldwise": lambda: batch_scores(config, f"{scratch}/bundle", f"{scratch}/ours"),
-        }
-        seconds, _ = race(scorers, arguments.rounds)
-        tables = (spark.read.format("delta").load(f"{scratch}/{name}").toArrow() for name in ("ours", "theirs"))
-        np.testing.assert_allclose(*(table.sort_by("request_id")["score"] for table in tables), atol=1e-4)
-        print_table(f"Scoring {size}, by PLE-B with 64 bins", seconds, [peer], arguments.rows)
 
 
 if __name__ == "__main__":

@@ -119,11 +119,7 @@ class _Numbers:
             yield Cause("unstandardised", "not standardised at all: it is the raw value")
         for other in stored() if view != RAW else ():
             if (old := other.numeric.get(field.name)) and self.fits(raw, old):
-                implied = (
-                    f"mean {old.mean:.7g} and deviation {old.std:.7g}" if view == "z" else f"centre {old.center:.7g}"
-                )
-                what = "the edges" if view == "bucket" else f"the implied {implied}"
-                yield Cause("stale", f"{what} match the stored statistics {other.id}")
+                yield Cause("stale", f"{self._describe(old)} match the stored statistics {other.id}")
         if view == "bucket":
             if np.isin(raw, field.bucket_edges).all():
                 yield Cause("edge_side", "a value on an edge is put in the upper bin, not the lower")
@@ -135,11 +131,23 @@ class _Numbers:
         if len(found) >= MIN_PATTERN_ROWS and np.isfinite(found).all() and not is_missing.any():
             yield from self._pattern_causes()
 
+    def _describe(self, old: NumericField) -> str:
+        if self.view == "bucket":
+            return "the edges"
+        mean, deviation = self._moments(old)
+        return f"the implied mean {self._spell(mean)} and deviation {deviation:.7g}"
+
+    def _moments(self, field: NumericField) -> tuple[float, float]:
+        """What this view subtracts, and divides by."""
+        return {RAW: (0.0, 1.0), "input": (field.center, 1.0), "z": (field.mean, field.scale)}[self.view]
+
+    def _spell(self, value: float) -> str:
+        """With the digits that tell two means of timestamps apart."""
+        return format(value, ".7g" if abs(value) < 100 * self.field.scale else ".12g")
+
     def _implied_raw(self) -> Values:
-        field = self.field
-        return {RAW: self.found, "input": self.found + field.center, "z": self.found * field.scale + field.mean}[
-            self.view
-        ]
+        mean, deviation = self._moments(self.field)
+        return self.found * deviation + mean
 
     def _fill_causes(self) -> Iterator[Cause]:
         if self.fits(np.zeros_like(self.raw)):
@@ -194,11 +202,11 @@ class _Numbers:
             slope, level = self._line()
             if self.view == RAW:
                 yield Cause("unit", f"a unit change: x became {slope:.6g} x {level - slope * field.center:+.6g}")
-            ours = (field.mean, field.scale) if self.view == "z" else (field.center, 1)
+            mean, deviation = self._moments(field)
             yield Cause(
                 "other_moments",
-                f"another mean or deviation: the log implies {field.center - level / slope:.7g} and {1 / slope:.7g}, "
-                f"not {ours[0]:.7g} and {ours[1]:.7g}; no stored statistics match",
+                f"another mean or deviation: the log implies {self._spell(field.center - level / slope)} and "
+                f"{1 / slope:.7g}, not {self._spell(mean)} and {deviation:.7g}; no stored statistics match",
             )
         if len(set(found)) <= 2 < len(set(raw)):
             middle = numeric_view(field, self.view, np.array([field.center]))

@@ -117,10 +117,8 @@ class Tally:
 
     def keep(self, name: str, view: str, keys: Column, rows: Places, *columns: Values, twin: str | None = None) -> None:
         given, found, expected = (own[rows].tolist() for own in columns)
-        finding, evidence = (
-            self.findings[name, view],
-            Evidence(keys.take(rows).to_pylist(), given, found, expected, twin),
-        )
+        evidence = Evidence(keys.take(rows).to_pylist(), given, found, expected, twin)
+        finding = self.findings[name, view]
         finding.evidence = finding.evidence + evidence if finding.evidence else evidence
 
     def _twin(
@@ -130,24 +128,19 @@ class Tally:
         numeric = self.stats.numeric.get(name)
         others = [other for other in due if other != name and (other in self.stats.numeric) == bool(numeric)]
         # A few whole numbers match some field by chance, but a long fraction does not.
-        is_telling = (len(rows) >= MIN_TWIN_ROWS and len(np.unique(found)) > 1) or (
-            found[np.isfinite(found)] % 2**-10 > 0
-        ).any()
-        if not is_telling or not others:
+        are_many = len(rows) >= MIN_TWIN_ROWS and len(np.unique(found)) > 1
+        if not others or not (are_many or (found[np.isfinite(found)] % 2**-10).any()):
             return None
         raw, after = (np.array([columns[other][rows] for other in others]) for columns in (given, due))
-        before: Values
-        if numeric:
-            before = numeric_view(numeric, view, raw.ravel()).reshape(raw.shape)
-        else:
-            before = (
-                raw if view == RAW else self.stats.categorical[name].ids_of(raw.ravel().tolist()).reshape(raw.shape)
-            )
         for place in np.flatnonzero(np.isclose(after, found, 1e-4, 1e-4, equal_nan=True).all(axis=1)):
             if agrees(self.stats.numeric.get(others[place]), view, raw[place], found, after[place]).all():
                 return others[place]
+        if not are_many or view == RAW:
+            return None
+        values = raw.ravel()
+        before = numeric_view(numeric, view, values) if numeric else self.stats.categorical[name].ids_of(list(values))
         # Far from this field's centre, float32 makes all small fields alike.
-        is_twin = agrees(numeric, view, raw, found, before).all(axis=1)
+        is_twin = agrees(numeric, view, raw, found, before.reshape(raw.shape)).all(axis=1)
         return others[int(is_twin.argmax())] if is_twin.sum() == 1 else None
 
 

@@ -70,10 +70,6 @@ class LogColumns:
         return cls([named(name) for name in key], raw, views, score, stats_id)
 
     @property
-    def shows_all_inputs(self) -> bool:
-        return all(any(name in self.views.get(view, ()) for view in ("input", "z", ID)) for name in self.raw)
-
-    @property
     def checks(self) -> list[tuple[str, str]]:
         """The field and view of each check that the log allows by itself."""
         whole = [(name, name) for name, column in ((SCORE, self.score), (STATS_ID, self.stats_id)) if column]

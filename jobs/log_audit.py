@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from functools import cache
@@ -24,7 +24,7 @@ from fieldwise.views import ID, RAW, SCORE, STATS_ID
 from jobs.verdicts import read_verdict, store_verdict
 from jobs.workspace import Workspace
 from pipelines.keys import key_parts
-from pipelines.log_audit import LogAudit, audit_log
+from pipelines.log_audit import Findings, LogAudit, audit_log
 from pipelines.session import spark_errors
 from pipelines.snapshot import holds_nothing, pin_like
 from pipelines.source import open_table, with_omitted_nulls
@@ -36,7 +36,6 @@ _FAULTS = {
     "stale": "stale statistics",
     "score": "a wrong score from right inputs",
 }
-_SCORE_OR_INPUTS = "a wrong score from right raw values; the log lacks the inputs that would tell why"
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +45,10 @@ def audit_serving_log(workspace: Workspace, bundle: Bundle, location: str) -> di
     with _hiding_values() if not config.audit.examples else nullcontext():
         audited, names = _count(workspace, bundle, storage.absolute(location)) or (LogAudit(0, {}, None), None)
     due = len(names.checks) + len(names.raw) * bool(audited.join) if names else 0
-    faults = _FAULTS | ({} if names and names.shows_all_inputs else {"score": _SCORE_OR_INPUTS})
     stored = cache(lambda: _other_statistics(config.output, stats))
     order = {name: place for place, name in enumerate([STATS_ID, *stats.numeric, *stats.categorical, SCORE])}
     lines = [
-        _line(stats, name, view, audited.findings[name, view], stored, faults)
+        _line(stats, audited.findings, name, view, stored)
         for name, view in sorted(audited.findings, key=lambda pair: (order[pair[0]], pair[1] != RAW, pair[1]))
     ]
     findings = [
@@ -122,24 +120,29 @@ def _other_statistics(output: str, stats: Statistics) -> list[Statistics]:
 
 
 def _line(
-    stats: Statistics,
-    name: str,
-    view: str,
-    finding: Finding,
-    stored: Callable[[], Sequence[Statistics]],
-    faults: Mapping[str, str],
+    stats: Statistics, findings: Findings, name: str, view: str, stored: Callable[[], Sequence[Statistics]]
 ) -> dict[str, Any]:
+    finding = findings[name, view]
     counts = {"missing_mismatches": finding.missing_mismatches, "value_mismatches": finding.value_mismatches}
     line = {"field": name, "view": view, "rows_checked": finding.rows, **counts, "cause": ""}
     if not finding.evidence:
         return line
     cause = find_cause(stats, name, view, finding.evidence, stored)
     fault = view if view in (RAW, SCORE) else "stale" if cause.code == "stale" else "transform"
-    where = (
-        f"{'' if view in (RAW, SCORE, STATS_ID) else f'`{view}`, '}{sum(counts.values()):,} of {finding.rows:,} rows"
-    )
-    text = ": ".join(filter(None, [f"{faults[fault]} ({where})", cause.text]))
-    return line | {"fault": fault, "cause_code": cause.code, "cause": text}
+    column = "" if view in (RAW, SCORE, STATS_ID) else f"`{view}`, "
+    extent = f"{column}{sum(counts.values()):,} of {finding.rows:,} rows"
+    text = f"{_describe_fault(stats, findings, name, fault)} ({extent})"
+    return line | {"fault": fault, "cause_code": cause.code, "cause": f"{text}: {cause.text}" if cause.text else text}
+
+
+def _describe_fault(stats: Statistics, findings: Findings, name: str, fault: str) -> str:
+    """Call a value right only if it was checked and found so."""
+    if fault == "transform" and findings.get((name, RAW), Finding()).evidence:
+        return "a column does not follow from the logged raw value"
+    shown = {field for field, view in findings if view in ("input", "z", ID)} if fault == SCORE else None
+    if shown is not None and not shown >= {*stats.numeric, *stats.categorical}:
+        return "a wrong score for the logged raw values; the log lacks the inputs that would tell why"
+    return _FAULTS[fault]
 
 
 def _examples(stats: Statistics, line: dict[str, Any], evidence: Evidence, key: Sequence[str]) -> list[dict[str, Any]]:

@@ -5,9 +5,9 @@ those rows together, to find the fields. The number of passes does not depend on
 """
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 from typing import Self
@@ -27,10 +27,11 @@ from fieldwise.raw_rows import compare_rows, digest_rows, pack_rows
 from fieldwise.serving_log import LogColumns, as_offline, check_block
 from fieldwise.views import RAW
 from pipelines.keys import NO_KEY, key_text
-from pipelines.scan import Batches, Scan, Table
+from pipelines.parquet_files import ParquetFiles, Wanted
+from pipelines.scan import Batches, Table
 from pipelines.scoring import BundleOnWorkers
 
-MAX_KEY_SLOTS = 1 << 26
+KEY_SLOTS = 1 << 26
 PACKED_BYTES = 8 << 20
 
 _COUNTS = ("rows", "missing_mismatches", "value_mismatches")
@@ -65,17 +66,16 @@ class _KeyFilter:
     """A bit for each slot of a key's checksum, so that few rows but the wanted ones leave the task that read them."""
 
     bits: Broadcast[NDArray[np.uint8]]
-    slots: int
 
     @classmethod
-    def of(cls, keys: DataFrame, count: int) -> Self:
-        slots = min(1024 << count.bit_length(), MAX_KEY_SLOTS)
-        used, bits = keys.select((F.crc32("key") % slots).cast("int")).distinct().toArrow(), np.zeros(slots, bool)
+    def of(cls, keys: DataFrame) -> Self:
+        used = keys.select((F.crc32("key") % KEY_SLOTS).cast("int")).distinct().toArrow()
+        bits = np.zeros(KEY_SLOTS, bool)
         bits[used.column(0).to_numpy()] = True
-        return cls(keys.sparkSession.sparkContext.broadcast(np.packbits(bits, bitorder="little")), slots)
+        return cls(keys.sparkSession.sparkContext.broadcast(np.packbits(bits, bitorder="little")))
 
     def passes(self, keys: Column) -> NDArray[np.bool_]:
-        slots = np.fromiter(map(zlib.crc32, keys.cast(pa.binary()).to_pylist()), np.int64, len(keys)) % self.slots
+        slots = np.fromiter(map(zlib.crc32, keys.cast(pa.binary()).to_pylist()), np.int64, len(keys)) % KEY_SLOTS
         return (self.bits.value[slots >> 3] >> (slots & 7) & 1).astype(bool)
 
 
@@ -99,7 +99,7 @@ class _Side:
     def all_digests(self, _: int, blocks: Iterator[pa.Table]) -> Batches:
         return (self.digests(block, key_text(block, self.key)) for block in blocks)
 
-    def packed(self, scan: Scan, wanted: _KeyFilter) -> DataFrame:
+    def packed(self, table: Table, numeric: Collection[str], wanted: _KeyFilter) -> DataFrame:
         def pack(_: int, blocks: Iterator[pa.Table]) -> Batches:
             for block in self.read(blocks):
                 block = block.filter(wanted.passes(key_text(block, self.key)))
@@ -108,7 +108,9 @@ class _Side:
                     values = pack_rows(self.bundle.load().statistics, self.fields(part))
                     yield pa.record_batch([key_text(part, self.key), values], schema=_PACKED)
 
-        return scan.map(pack, _PACKED)
+        if isinstance(table, ParquetFiles):
+            table = replace(table, wanted=Wanted(self.key, lambda rows: wanted.passes(key_text(rows, self.key))))
+        return table.scan([*self.key, *self.raw.values()], numeric).map(pack, _PACKED)
 
 
 def audit_log(
@@ -122,8 +124,8 @@ def audit_log(
 ) -> LogAudit:
     stats, shared, fields = bundle.statistics, BundleOnWorkers.of(bundle), list(names.raw)
     # A key stays as written even if it is also a numeric field.
-    numbers = set(names.numbers(stats)) - set(names.key)
-    offline_scan = offline.scan([*key, *fields], set(stats.numeric) - set(key)) if offline else None
+    numbers, numeric = set(names.numbers(stats)) - set(names.key), set(stats.numeric) - set(key)
+    offline_scan = offline.scan([*key, *fields], numeric) if offline else None
     in_log = {name: names.raw[name] for name in stats.numeric} | dict(zip(key, names.key, strict=True))
     types = {own: offline_scan.schema.field(name).type for name, own in in_log.items() if offline_scan and is_text}
     logged, stored = _Side(shared, names.key, names.raw, types), _Side(shared, key, {name: name for name in fields}, {})
@@ -132,14 +134,14 @@ def audit_log(
         checked = log.scan(names.all(stats), numbers).map(partial(_check, logged, names, score_tolerance), _LINES)
         findings = _merge_findings(_keep(checked, kept))
         rows = findings.pop(_ALL_ROWS, Finding()).rows
-        if offline_scan is None:
+        if offline is None or offline_scan is None:
             return LogAudit(rows, findings, None)
         join, compared, differing, count = _join(checked, offline_scan.map(stored.all_digests, _LINES), kept)
         if count:
-            wanted, log_scan = _KeyFilter.of(differing, count), log.scan([*names.key, *names.raw.values()], numbers)
+            wanted = _KeyFilter.of(differing)
             kept.callback(wanted.bits.destroy)
-            pairs = logged.packed(log_scan, wanted).withColumnRenamed("values", "logged").join(differing, "key", "semi")
-            findings |= _compare_pairs(pairs.join(stored.packed(offline_scan, wanted), "key", "inner"), shared)
+            pairs = logged.packed(log, numbers, wanted).toDF("key", "logged").join(differing, "key", "semi")
+            findings |= _compare_pairs(pairs.join(stored.packed(offline, numeric, wanted), "key", "inner"), shared)
     for name in fields:
         findings.setdefault((name, RAW), Finding()).rows = compared
     return LogAudit(rows, findings, join)

@@ -1,15 +1,17 @@
 """Tasks that read Parquet files themselves. This is right only where the files are exactly the table."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -31,10 +33,19 @@ class ParquetFile:
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """A test on a few columns. The other columns of a row group in which no row passes need not be read."""
+
+    columns: Sequence[str]
+    test: Callable[[pa.RecordBatch], NDArray[np.bool_]]
+
+
+@dataclass(frozen=True)
 class ParquetFiles:
     rows: DataFrame
     partitions: Sequence[str]
     whole_files: Sequence[str] = ()  # if the table is known to be all rows of just these
+    wanted: Wanted | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -68,7 +79,7 @@ class ParquetFiles:
             for task in range(start // share, (start + file.rows - 1) // share + 1):
                 pieces[task].append((file, range(task * share - start, (task + 1) * share - start)))
             start += file.rows
-        return scan_in_tasks(spark, schema, [partial(_read_pieces, own, schema) for own in pieces])
+        return scan_in_tasks(spark, schema, [partial(_read_pieces, own, schema, self.wanted) for own in pieces])
 
 
 def _location(uri: str) -> str:
@@ -76,10 +87,10 @@ def _location(uri: str) -> str:
     return "/" + location.removeprefix("file:").lstrip("/") if location.startswith("file:") else location
 
 
-def _read_pieces(pieces: Sequence[tuple[ParquetFile, range]], schema: pa.Schema) -> Batches:
+def _read_pieces(pieces: Sequence[tuple[ParquetFile, range]], schema: pa.Schema, wanted: Wanted | None) -> Batches:
     for file, rows in pieces:
         with _naming(file.location):
-            yield from _read_piece(file, rows, schema)
+            yield from _read_piece(file, rows, schema, wanted)
 
 
 def _count_rows(location: str) -> int:
@@ -98,7 +109,7 @@ def _naming(location: str) -> Iterator[None]:
         raise InputError(f"Cannot read the Parquet file {location}: {first_line(error)}") from None
 
 
-def _read_piece(file: ParquetFile, rows: range, schema: pa.Schema) -> Batches:
+def _read_piece(file: ParquetFile, rows: range, schema: pa.Schema, wanted: Wanted | None) -> Batches:
     """The row groups whose middle row lies in `rows`, so that each is read by exactly one task."""
     fs, path = storage.filesystem(file.location)
     with pq.ParquetFile(
@@ -118,19 +129,25 @@ def _read_piece(file: ParquetFile, rows: range, schema: pa.Schema) -> Batches:
             start += size
         # As in Spark, names match in any case, and a column added after this file was written is null.
         stored = {name.lower(): name for name in parquet.schema_arrow.names}
-        names = [None if name in file.partition_values else stored.get(name.lower()) for name in schema.names]
-        for group in groups:
+
+        def read(group: int, fields: pa.Schema) -> Batches:
+            names = [None if name in file.partition_values else stored.get(name.lower()) for name in fields.names]
             for batch in parquet.iter_batches(
-                block_rows(len(schema)), [group], [name for name in names if name], use_threads=False
+                block_rows(len(fields)), [group], [name for name in names if name], use_threads=False
             ):
-                read = dict(zip(batch.schema.names, batch.columns, strict=True))
+                found = dict(zip(batch.schema.names, batch.columns, strict=True))
                 columns = [
-                    _as_type(read[name], field.type)
+                    _as_type(found[name], field.type)
                     if name
                     else pa.repeat(pa.scalar(file.partition_values.get(field.name), field.type), len(batch))
-                    for name, field in zip(names, schema, strict=True)
+                    for name, field in zip(names, fields, strict=True)
                 ]
-                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+                yield pa.RecordBatch.from_arrays(columns, schema=fields)
+
+        tested = pa.schema(map(schema.field, dict.fromkeys(wanted.columns) if wanted else ()))
+        for group in groups:
+            if not wanted or any(wanted.test(batch).any() for batch in read(group, tested)):
+                yield from read(group, schema)
 
 
 def _as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -14,7 +14,7 @@ from fieldwise.settings import TrainSettings
 from training.engines import Engine
 from training.id_table import IdTableOptimizer
 from training.model import ClickModel
-from training.recipe import has_bfloat16
+from training.recipe import choose_bfloat16
 from training.transfer import Batch
 
 
@@ -47,9 +47,7 @@ class Learner:
         self.steps, self._rate = 0, settings.learning_rate
 
         on_gpu = engine.device.type == "cuda"
-        self._narrow = settings.precision == "bfloat16" or (
-            settings.precision == "auto" and has_bfloat16(engine.device)
-        )
+        self._narrow = choose_bfloat16(settings, engine.device)
         self._forward: Callable[..., Any] = trained
         if settings.compile:
             # On a GPU this also replays the forward and the backward pass as CUDA graphs.

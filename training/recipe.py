@@ -22,12 +22,14 @@ def choose_patience(settings: TrainSettings, rows: int, steps_per_epoch: int) ->
     return settings.patience or max(2 if rows > 500_000 else 3, math.ceil(200 / max(steps_per_epoch, 1)))
 
 
-def has_bfloat16(device: torch.device) -> bool:
+def choose_bfloat16(settings: TrainSettings, device: torch.device) -> bool:
+    if settings.precision != "auto":
+        return settings.precision == "bfloat16"
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def choose_compile(settings: TrainSettings, rows: int, device: torch.device, has_own_parts: bool) -> bool:
-    """Compiling takes about a minute, which only a long run on a GPU earns back."""
+    """Only a long run on a GPU earns back the time that compiling takes."""
     pays = device.type == "cuda" and rows >= 5_000_000 and not has_own_parts
     return pays if settings.compile is None else settings.compile
 

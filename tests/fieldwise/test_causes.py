@@ -143,3 +143,10 @@ def test_a_rare_fault_gathers_its_evidence_over_many_blocks():
         check_block(tally, None, names, log.slice(start, 100), KEYS[start : start + 100], 1e-4)
 
     assert (codes(tally), tally.findings["price", "z"].value_mismatches) == ({"price": "unit"}, 20)
+
+
+def test_a_filled_value_is_not_taken_for_a_swap_with_a_field_that_is_zero_there():
+    row = np.isnan(ROWS["gaps"]) & (ROWS["mostly_zero"] != 0) & (ROWS["other_flag"] == 1)
+    filled = np.where(np.cumsum(row) * row == 1, 0, ROWS["gaps"])
+
+    assert logged(gaps__z=view("gaps", "z", filled)) == {"gaps": "filled_zero"}

@@ -42,7 +42,7 @@ def narrow(spark, tmp_path_factory):
 
 
 def audit(project, folder, log, *overrides, offline=None):
-    pq.write_table(log, folder / "log.parquet")
+    pq.write_table(log, folder / "log.parquet", row_group_size=200_000)
     if offline is not None:
         pq.write_table(offline, folder / "offline.parquet")
         overrides = (*overrides, f"source.path={folder}/offline.parquet")
