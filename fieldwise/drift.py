@@ -134,10 +134,7 @@ def _change(old: int, old_rows: int, new: int, new_rows: int, signed: bool = Fal
     """Of a share, with Bernstein's bound."""
     if not new_rows:
         return 0.0, 0.0
-    change, pooled, noise = (
-        new / new_rows - old / old_rows,
-        (old + new) / (old_rows + new_rows),
-        1 / old_rows + 1 / new_rows,
-    )
+    change, pooled = new / new_rows - old / old_rows, (old + new) / (old_rows + new_rows)
+    noise = 1 / old_rows + 1 / new_rows
     chance = math.sqrt(2 * SURPRISE * pooled * (1 - pooled) * noise) + SURPRISE * noise / 3
     return change if signed else abs(change), chance
