@@ -148,7 +148,7 @@ def test_values_too_large_to_square_are_refused_but_are_finite_at_serving():
         pa.chunked_array([[1], [None, 0]], pa.uint8()),
         pa.array(["1e0", "?", "-0"], pa.string_view()),
     ],
-    ids=repr,
+    ids=lambda values: type(values).__name__,
 )
 def test_any_way_of_holding_numbers_gives_the_same_statistics(column):
     assert fit(column).id == fit([1.0, np.nan, 0.0]).id
