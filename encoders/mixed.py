@@ -21,10 +21,10 @@ class Mixed(nn.Module):
     def __init__(self, parts: Sequence[tuple[nn.Module, list[int]]]) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(encoder for encoder, _ in parts)
-        self.sizes = [len(places) for _, places in parts]
+        self.places = [places for _, places in parts]
         self.register_buffer("order", torch.tensor([place for _, places in parts for place in places]), False)
         self.outputs = sum(getattr(encoder, "outputs", len(places)) for encoder, places in parts)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        pairs = zip(self.encoders, x.index_select(1, self.order).split(self.sizes, dim=1), strict=True)
-        return torch.cat([encode(encoder, own, context) for encoder, own in pairs], dim=1)
+        inputs = x.index_select(1, self.order).split([len(own) for own in self.places], dim=1)
+        return torch.cat([encode(*pair, context) for pair in zip(self.encoders, inputs, strict=True)], dim=1)

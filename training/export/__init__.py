@@ -29,7 +29,7 @@ def _vector_names(model: ClickModel, stats: Statistics) -> list[str]:
     fields, names = list(stats.numeric), list[str]()
     parts: list[Any] = [(model.encoder, range(stats.width))]
     if isinstance(model.encoder, Mixed):
-        parts = list(zip(model.encoder.encoders, model.encoder.order.split(model.encoder.sizes), strict=True))
+        parts = list(zip(model.encoder.encoders, model.encoder.places, strict=True))
     for encoder, places in parts:
         count = getattr(encoder, "outputs", len(places))
         names += [fields[places[n]] if count == len(places) else f"pooled_{len(names) + n}" for n in range(count)]

@@ -26,10 +26,10 @@ def tabulate(model: ClickModel, stats: Statistics, points: int) -> ClickModel:
     def swapped(encoder: Any, own: Statistics) -> nn.Module:
         return Tabulated(encoder, own, points) if isinstance(encoder, SMOOTH) else encoder
 
-    result, names = copy.deepcopy(model).eval(), np.array(list(stats.numeric), object)
+    result, names = copy.deepcopy(model).eval(), list(stats.numeric)
     if isinstance(mixed := result.encoder, Mixed):
-        for number, places in enumerate(mixed.order.split(mixed.sizes)):
-            mixed.encoders[number] = swapped(mixed.encoders[number], stats.select(list(names[places.numpy()])))
+        for number, places in enumerate(mixed.places):
+            mixed.encoders[number] = swapped(mixed.encoders[number], stats.select([names[place] for place in places]))
     else:
         result.encoder = swapped(result.encoder, stats)
     if not any(isinstance(module, Tabulated) for module in result.modules()):
