@@ -64,7 +64,7 @@ def main() -> None:
 
     print_table(f"Scoring {size}, by PLE-B with 64 bins", seconds, [peer], arguments.rows)
     print(f"The scores differ by {gaps.mean():.1e} on average, and by {gaps.max():.1e} at most")
-    assert gaps.max() < 1e-3  # the peer's float32 z-scores blur the narrow bins of a heavy-tailed field
+    assert gaps.max() <= 1e-4
 
 
 if __name__ == "__main__":
