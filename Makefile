@@ -6,12 +6,12 @@ GPU := $(or $(GPU_PYTHON),$(BIN)/python) -m
 CUDA_HOME ?= /usr/local/cuda
 SOURCES := pyproject.toml constraints.txt
 
-.PHONY: demo test lint bench bench-gpu install horovod horovod-nccl needs-python needs-java needs-compiler needs-cuda
+.PHONY: demo test lint bench bench-gpu install horovod horovod-nccl needs-python needs-java needs-compiler needs-cuda needs-chromium
 
 demo: install
 	$(BIN)/fieldwise run conf/demo.yaml
 
-test: horovod .venv/dev.done
+test: needs-compiler needs-chromium horovod .venv/dev.done
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: install .venv/dev.done
@@ -74,6 +74,10 @@ $(BIN)/uv:
 needs-cuda:
 	@test -x "$(CUDA_HOME)/bin/nvcc" || \
 	  { echo "Missing: the CUDA toolkit, which builds Horovod for GPUs. Install it, or set CUDA_HOME."; exit 1; }
+
+needs-chromium:
+	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null || \
+	  { echo "Missing: Chromium, in which the tests open the reports. Install it."; exit 1; }
 
 needs-python:
 	@$(PYTHON) -c 'import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \

@@ -15,7 +15,7 @@ from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
 from fieldwise.config import Config
 from fieldwise.shards import Shards, read_row_group
-from jobs.shards import ensure_shards
+from jobs.shards import ensure_shard_table
 from jobs.workspace import Workspace
 from training.batches import Pass
 from training.readers import load_reader
@@ -74,7 +74,7 @@ def main() -> None:
         with Workspace(
             Config.model_validate({"source": {"path": f"{scratch}/log"}, "output": scratch} | roles)
         ) as workspace:
-            shards = ensure_shards(workspace)
+            shards = ensure_shard_table(workspace)
         peers = {
             f"Petastorm's `BatchedDataLoader`, {layout}, {mixing}": partial(petastorm_loader, files, queue)
             for layout, files in write_for_petastorm(shards, Path(scratch)).items()

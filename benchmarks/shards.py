@@ -18,7 +18,7 @@ from fieldwise import Statistics
 from fieldwise.config import Config
 from fieldwise.settings import SparkSettings
 from fieldwise.shards import Shards, read_row_group
-from jobs.shards import ensure_shards
+from jobs.shards import ensure_shard_table
 from jobs.stats import ensure_stats
 from jobs.workspace import Workspace
 from pipelines.session import start_spark
@@ -35,7 +35,7 @@ def stock_write(rows: DataFrame, stats: Statistics, folder: str) -> None:
 def write_shards(config: Config) -> Shards:
     shutil.rmtree(f"{config.output}/shards", ignore_errors=True)
     with Workspace(config) as workspace:
-        return ensure_shards(workspace)
+        return ensure_shard_table(workspace)
 
 
 def main() -> None:

@@ -44,12 +44,17 @@ def _field_edges(field: NumericField, bins: int, rule: EdgeRule | list[float]) -
     return np.concatenate([ends[:1][ends[:1] < rule[0]], rule, ends[-1:][ends[-1:] > rule[-1]]])
 
 
-def warp_values(stats: Statistics, scaling: Scaling, raw: Sequence[NDArray[np.float64]]) -> list[NDArray[np.float32]]:
-    """Each field's raw values, through the same arithmetic as the rows that will be compared with them."""
+def as_inputs(stats: Statistics, raw: Sequence[NDArray[np.float64]]) -> torch.Tensor:
+    """Each field's raw values as a column of model inputs, padded with zeros."""
     padded = np.zeros((max(1, *map(len, raw)), stats.width), np.float32)
     for place, (own, field) in enumerate(zip(raw, stats.numeric.values(), strict=True)):
         padded[: len(own), place] = narrow(own, field.center)
-    warped = scaling.warp(torch.from_numpy(padded)).numpy()
+    return torch.from_numpy(padded)
+
+
+def warp_values(stats: Statistics, scaling: Scaling, raw: Sequence[NDArray[np.float64]]) -> list[NDArray[np.float32]]:
+    """Each field's raw values, through the same arithmetic as the rows that will be compared with them."""
+    warped = scaling.warp(as_inputs(stats, raw)).numpy()
     return [warped[: len(own), place] for place, own in enumerate(raw)]
 
 

@@ -28,3 +28,10 @@ class Mixed(nn.Module):
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
         inputs = x.index_select(1, self.order).split([len(own) for own in self.places], dim=1)
         return torch.cat([encode(*pair, context) for pair in zip(self.encoders, inputs, strict=True)], dim=1)
+
+
+def parts_of(encoder: nn.Module | None, width: int) -> list[tuple[nn.Module, list[int]]]:
+    """Each encoder with the places of its fields, whether or not they are mixed."""
+    if isinstance(encoder, Mixed):
+        return list(zip(encoder.encoders, encoder.places, strict=True))
+    return [] if encoder is None else [(encoder, list(range(width)))]

@@ -49,7 +49,18 @@ class Config(Section):
     audit: AuditSettings = AuditSettings()
     drift: DriftSettings = DriftSettings()
     spark: SparkSettings = SparkSettings()
-    compare: CompareSettings | None = None
+    compare: CompareSettings = CompareSettings()
+
+    def datasets(self) -> dict[str, "Config"]:
+        """This config for each dataset of a comparison, with the keys that the dataset gives in place of its own."""
+        if not self.compare.datasets:
+            return {os.path.basename(self.source.path or "").partition(".")[0] or self.source.table or "data": self}
+        own, configs = {key: getattr(self, key) for key in self.model_fields_set - {"compare"}}, {}
+        for name, keys in self.compare.datasets.items():
+            if shared := {"output", "compare", "spark"} & set(keys or {}):
+                raise InputError(f"In `compare.datasets.{name}`: `{shared.pop()}` is the same for all. Take it out.")
+            configs[name] = validated(Config, own | (keys or {}), f"compare.datasets.{name}")
+        return configs
 
     def plan_fields(self, columns: Sequence[str]) -> FieldPlan:
         """Check every column that the config names against the source's, and expand the patterns."""
@@ -90,16 +101,25 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     config = validated(Config, document)
 
     folder = os.path.dirname(location)
-    source, output = config.source, storage.absolute(config.output, folder)
-    if source.path is not None:
-        source_path = storage.absolute(source.path, folder)
-        if storage.contains(source_path, output):
-            raise InputError(
-                f"`output` {output} lies within the source, where it would be read as data or removed by VACUUM. "
-                "Put it beside the source."
-            )
-        source = source.model_copy(update={"path": source_path})
-    return config.model_copy(update={"source": source, "output": output})
+    output = storage.absolute(config.output, folder)
+    datasets = {
+        name: keys | {"source": _located(own.source, folder, output)} if keys and "source" in keys else keys
+        for (name, keys), own in zip(config.compare.datasets.items(), config.datasets().values(), strict=False)
+    }
+    compare = config.compare.model_copy(update={"datasets": datasets})
+    located = {"source": _located(config.source, folder, output), "output": output, "compare": compare}
+    return config.model_copy(update=located)
+
+
+def _located(source: SourceSettings, folder: str, output: str) -> SourceSettings:
+    if source.path is None:
+        return source
+    if storage.contains(path := storage.absolute(source.path, folder), output):
+        raise InputError(
+            f"`output` {output} lies within the source, where it would be read as data or removed by VACUUM. "
+            "Put it beside the source."
+        )
+    return source.model_copy(update={"path": path})
 
 
 def _parse_yaml(content: bytes | str, name: str) -> Any:

@@ -1,5 +1,6 @@
 """Failures that a user can act on, each with the exit code that a scheduler sees."""
 
+import traceback
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -13,6 +14,13 @@ class FieldwiseError(Exception):
     def to_report(self) -> dict[str, Any]:
         """As JSON, for a scheduler or for another process."""
         return {"error": str(self), "exit_code": self.exit_code}
+
+    @staticmethod
+    def of(error: Exception, what: str) -> "FieldwiseError":
+        """Any error as one of ours. One that nobody foresaw keeps its stack trace."""
+        if isinstance(error, FieldwiseError):
+            return error
+        return FieldwiseError(str(error) if isinstance(error, OSError) else f"{what}\n{traceback.format_exc()}")
 
     @staticmethod
     def from_report(report: Mapping[str, Any]) -> "FieldwiseError":

@@ -1,6 +1,7 @@
 """Synthetic rows at the values where two implementations of the preprocessing are most likely to part."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +48,22 @@ def make_probes(stats: Statistics, model_edges: Mapping[str, NDArray[np.float64]
         for name, field in stats.categorical.items()
     }
     return pa.table(numeric | categorical)
+
+
+def typical_rows(stats: Statistics, rows: int) -> pa.Table:
+    """Each field drawn from its own distribution in the train rows."""
+    generator, columns = np.random.default_rng(0), {}
+
+    def draw(values: NDArray[Any], counts: Sequence[int] | NDArray[Any]) -> NDArray[Any]:
+        return generator.choice(values, rows, p=np.divide(counts, np.sum(counts)))
+
+    for name, field in stats.numeric.items():
+        summary = field.summary
+        columns[name] = pa.array(draw(np.append(summary.values, np.nan), np.append(summary.counts, summary.missing)))
+    for name, own in stats.categorical.items():
+        tokens = np.array([*own.tokens, "unseen"], object)
+        columns[name] = pa.array(draw(tokens, [*own.counts, stats.rows - sum(own.counts)]), pa.string())
+    return pa.table(columns)
 
 
 def _numbers(field: NumericField, model_edges: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -29,6 +29,7 @@ Character = Annotated[str, BeforeValidator(lambda v: "\t" if v == "\\t" else v),
 Limit = Annotated[float, Field(gt=0)] | None
 Format = Literal["delta", "parquet", "csv", "json"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 def _as_moment(value: Any) -> Any:
@@ -241,11 +242,12 @@ class TrainSettings(Section):
     patience: int | None = Field(default=None, ge=1)
     batch_size: int | None = Field(default=None, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
+    encoder_rate: float = Field(default=1.0, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     plateau_factor: float = Field(default=1.0, gt=0, le=1)
     average: Share | None = None
     clip: float = Field(default=10.0, gt=0)
-    seed: int = Field(default=0, ge=0, lt=2**32)
+    seed: Seed = 0
     stall_seconds: float = Field(default=1800, gt=0, le=1e7)
 
 
@@ -303,7 +305,22 @@ class SparkSettings(Section):
         return self
 
 
+class Candidate(Section):
+    """Options to try on an encoder."""
+
+    model_config = ConfigDict(extra="allow")
+    encoder_rate: float | None = Field(default=None, gt=0)
+
+
 class CompareSettings(Section):
-    encoders: list[EncoderSettings] = []
-    backbones: list[BackboneSettings] = []
-    seeds: list[int] = [0]
+    datasets: dict[str, dict[str, Any] | None] = {}
+    encoders: OneOrMore[EncoderSettings] = []
+    backbones: OneOrMore[BackboneSettings] = []
+    scalings: Annotated[OneOrMore[str], Field(min_length=1)] = ["default"]
+    seeds: Annotated[OneOrMore[Seed], Field(min_length=1)] = [0, 1, 2]
+    trials: int = Field(default=3, ge=1, le=100)
+    candidates: dict[str, list[Candidate]] = {}
+    run_on: Literal["local", "spark"] = "local"
+    parallel: int | None = Field(default=None, ge=1, le=256)
+    latency_ms: Limit = None
+    latency_rows: int = Field(default=500, ge=1, le=100_000)

@@ -59,6 +59,10 @@ class RowLayout:
     def words(self) -> int:
         return int(self.group.stop)
 
+    def labels_and_weights(self, packed: Packed) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        floats = packed.view(np.float32)
+        return floats[:, self.LABEL], floats[:, self.WEIGHT]
+
     def groups(self, packed: Packed) -> NDArray[np.uint64]:
         """Each row's group hash; 0 for a row without a group."""
         return np.ascontiguousarray(packed[:, self.group]).view(np.uint64)[:, 0]
@@ -174,6 +178,15 @@ def write_shard_file(table: str, split: str, number: int, packed: Packed, group_
         groups.append(RowGroup(path, index, len(own), offset, own.nbytes, xxhash.xxh3_64_hexdigest(own.data)))
     labels, weights = packed.view(np.float32)[:, [RowLayout.LABEL, RowLayout.WEIGHT]].astype(np.float64).T
     return ShardFile(path, split, size, float(weights.sum()), float((weights * labels).sum()), groups)
+
+
+def first_rows(shards: Shards, split: str, count: int) -> Packed:
+    """A random sample, since shards are shuffled."""
+    parts = [np.empty((0, shards.layout.words), np.int32)]
+    for group in shards.row_groups(split):
+        if sum(map(len, parts)) < count:
+            parts.append(read_row_group(group))
+    return np.concatenate(parts)[:count]
 
 
 def read_row_group(group: RowGroup) -> Packed:

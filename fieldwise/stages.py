@@ -45,6 +45,16 @@ class Stage:
             raise
 
 
+def finished_stages(output: str, kind: str) -> dict[str, str]:
+    """What `Stage.finished` gives first, by key, for all stages of a kind at once."""
+    folders = [f"{output}/{kind}/{name}" for name in storage.children(f"{output}/{kind}")]
+    return {key_of(folder): folder for folder in reversed(folders) if storage.exists(f"{folder}/{MANIFEST}")}
+
+
+def key_of(folder: str) -> str:
+    return folder.rpartition("/")[2].partition("-")[0]
+
+
 def write_manifest(folder: str, manifest: dict[str, Any]) -> None:
     storage.write_bytes(f"{folder}/{MANIFEST}", storage.to_json({"format_version": FORMAT_VERSION, **manifest}))
 

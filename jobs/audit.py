@@ -32,7 +32,7 @@ def audit_bundle(output: str, bundle: Bundle, reuse: bool, shards: Shards | None
 def _audit(stage: Stage, output: str, bundle: Bundle, shards: Shards | None) -> str:
     from expectations.parity import judge_parity
     from fieldwise.scorer import Scorer
-    from jobs.report import render_run
+    from jobs.report.run import render_run
     from training.audit import compare_bundle
     from training.export.tabulation import tabulate
     from training.runs import StoredModel
@@ -43,12 +43,12 @@ def _audit(stage: Stage, output: str, bundle: Bundle, shards: Shards | None) -> 
     log.info("Auditing the bundle")
     scorer = Scorer(bundle)
     with stage.attempt() as folder:
-        trained = model.load()
+        trained = as_trained = model.load()
         if tabulation := bundle.description["tabulation"]:  # export has measured the tables against the model
             trained = tabulate(trained, bundle.statistics, tabulation["points"])
         lines = compare_bundle(scorer, trained, model.shards)
         verdict = judge_parity(lines, len(scorer.fields) + 1, folder)
-        storage.write_bytes(f"{folder}/{REPORT}", render_run(model, bundle, verdict).encode())
+        storage.write_bytes(f"{folder}/{REPORT}", render_run(model, as_trained, bundle, verdict).encode())
         store_verdict(folder, verdict)
     return folder
 

@@ -57,6 +57,18 @@ def export(config: Config, shards: Shards = None, overrides: Overrides = None, j
 
 
 @app.command()
+def compare(
+    config: Config,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and train nothing.")] = False,
+    shards: Shards = None,
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Tune and rank encoders on your data, and recommend one."""
+    execute("compare", config, overrides, json, dry_run=dry_run, shards=shards)
+
+
+@app.command()
 def audit(
     config: Config,
     serving_log: Annotated[str | None, typer.Option(metavar="PATH", help=f"What a service logged. {TABLE}")] = None,

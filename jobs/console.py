@@ -12,8 +12,9 @@ from typing import Any
 from fieldwise.errors import FieldwiseError, GateError, InputError
 
 _PACKAGES = ("fieldwise", "pipelines", "encoders", "training", "expectations", "jobs")
-_EXTRA_WITH = dict.fromkeys(("pyspark", "py4j", "delta", "great_expectations", "pandas", "jinja2"), "spark")
-_EXTRA_WITH |= dict.fromkeys(("torch", "onnx", "onnxscript", "numba"), "train")
+_SPARK = ("pyspark", "py4j", "delta", "deltalake", "great_expectations", "pandas", "jinja2", "plotly")
+_EXTRA_WITH = dict.fromkeys(_SPARK, "spark")
+_EXTRA_WITH |= dict.fromkeys(("torch", "onnx", "onnxscript", "numba", "scipy", "tensorboardX"), "train")
 
 
 def execute(name: str, config: str, overrides: Sequence[str] | None, as_json: bool, **arguments: Any) -> None:

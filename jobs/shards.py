@@ -20,6 +20,12 @@ log = logging.getLogger(__name__)
 
 
 def ensure_shards(workspace: Workspace) -> Shards:
+    """The shards with the gate's verdict beside them, both made now if need be."""
+    ensure_gate(workspace, shards := ensure_shard_table(workspace))
+    return shards
+
+
+def ensure_shard_table(workspace: Workspace) -> Shards:
     config, stats_folder = workspace.config, ensure_stats(workspace)
     fitted = read_manifest(stats_folder)
     settings = config.model_dump(include={"keep_negatives", "metrics"})
@@ -48,7 +54,6 @@ def ensure_shards(workspace: Workspace) -> Shards:
 
 def run(workspace: Workspace) -> dict[str, Any]:
     shards = ensure_shards(workspace)
-    ensure_gate(workspace, shards)
     try:
         check_gate(shards)
     except GateError as refusal:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import TrainSettings
 from fieldwise.shards import Shards
-from jobs.gate import check_gate, ensure_gate
+from jobs.gate import check_gate
 from jobs.shards import ensure_shards
 from jobs.workspace import Workspace
 
@@ -20,7 +20,7 @@ def ensure_model(workspace: Workspace, shards_path: str | None) -> "StoredModel 
     from jobs.launch.local import check_launchable, launch_ranks
     from training.engines import launcher_engine, start_engine
     from training.model import resolve_settings
-    from training.runs import StoredModel, model_stage, train_rank
+    from training.runs import Run, StoredModel, train_rank
 
     config, train, engine = workspace.config, workspace.config.train, None
     resolve_settings(config.model)  # a misspelt option should not cost a run of Spark
@@ -34,13 +34,14 @@ def ensure_model(workspace: Workspace, shards_path: str | None) -> "StoredModel 
 
     shards = _find_shards(workspace, shards_path, engine)
     check_gate(shards)
-    stage = model_stage(config.output, shards, config.model, train)
+    run = Run(config.output, shards, config.model, train)
+    stage = run.stage()
     if engine:
         if not engine.share("finished" if stage.finished() else ""):
-            train_rank(config.output, shards, config.model, train, engine)
+            train_rank(run, engine)
         engine.close()
     elif not stage.finished():
-        launch_ranks(config.output, shards, config.model, train)
+        launch_ranks(run)
     return None if engine and engine.rank else StoredModel(config.output, stage.finished()[0], shards)
 
 
@@ -54,8 +55,7 @@ def _find_shards(workspace: Workspace, path: str | None, engine: "Engine | None"
     if path is None and not (engine and engine.rank):
         try:
             with workspace:  # leaving it gives a cluster's executors back before hours of training
-                ensure_gate(workspace, shards := ensure_shards(workspace))
-                found = {"table": shards.table}
+                found = {"table": ensure_shards(workspace).table}
         except FieldwiseError as error:
             if not engine:
                 raise

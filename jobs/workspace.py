@@ -1,5 +1,6 @@
 """What the jobs of one command share: the config, the pinned source, and Spark if any of them needs it."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 
 
 class Workspace:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, session: "Callable[[], SparkSession] | None" = None) -> None:
+        self.config, self._session = config, session
         self._spark: SparkSession | None = None
         self._cleanup = ExitStack()
 
@@ -35,12 +36,16 @@ class Workspace:
 
             from pipelines.session import spark_errors, start_spark
 
-            self._spark = SparkSession.getActiveSession()
+            self._spark = (self._session or SparkSession.getActiveSession)()
             if self._spark is None:
                 self._spark = start_spark(self.config.spark)
                 self._cleanup.callback(self._spark.stop)
             self._cleanup.enter_context(spark_errors())
         return self._spark
+
+    def with_config(self, config: Config) -> "Workspace":
+        """For other data, on the same Spark session."""
+        return Workspace(config, self.spark)
 
     def bundle(self, location: str | None) -> Bundle:
         """The one given, or else the published one."""

@@ -36,7 +36,7 @@ def test_every_setting_encoder_and_backbone_is_documented():
     from training.backbones import BACKBONES
 
     schema, manual = Config.model_json_schema(), "".join(page.read_text() for page in PAGES)
-    sections = [schema, *(own for name, own in schema["$defs"].items() if name != "CompareSettings")]
-    names = {key for section in sections for key in section["properties"]} - {"compare"}
+    sections = [schema, *schema["$defs"].values()]
+    names = {key for section in sections for key in section["properties"]}
 
     assert [name for name in [*names, *ENCODERS, *BACKBONES] if not re.search(rf"`{name}`|\b{name}:", manual)] == []

@@ -11,7 +11,7 @@ from fieldwise import storage
 from fieldwise.parity import Outputs, compare
 from fieldwise.probes import make_probes
 from fieldwise.scorer import Scorer
-from fieldwise.shards import SPLITS, Shards, damaged_shard, raw_sample_path, read_row_group
+from fieldwise.shards import SPLITS, Shards, damaged_shard, first_rows, raw_sample_path
 from training.model import ClickModel
 from training.reference import probabilities, score_tolerance
 
@@ -48,8 +48,4 @@ def _read_sample(shards: Shards, split: str) -> tuple[pa.Table, NDArray[np.int32
         raw = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location)), page_checksum_verification=True).read()
     except (pa.ArrowException, OSError):
         raise damaged_shard(location, "it is no readable Parquet file") from None
-    parts: list[NDArray[np.int32]] = []
-    for group in shards.row_groups(split):
-        if sum(map(len, parts)) < len(raw):
-            parts.append(read_row_group(group))
-    return raw, np.concatenate(parts)[: len(raw)]
+    return raw, first_rows(shards, split, len(raw))

@@ -161,12 +161,13 @@ def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
-def _make_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
+def _make_optimizer(model: ClickModel, settings: TrainSettings) -> torch.optim.Optimizer:
     """A module's `learning_rate_factor` scales the rate of its own parameters."""
     by_factor: dict[float, list[Tensor]] = defaultdict(list)
+    in_encoder = set() if model.encoder is None else set(model.encoder.modules())
     for module in model.modules():
-        own = [parameter for parameter in module.parameters(recurse=False) if parameter.requires_grad]
-        by_factor[getattr(module, "learning_rate_factor", 1.0)] += own
+        factor = getattr(module, "learning_rate_factor", 1.0) * (settings.encoder_rate if module in in_encoder else 1)
+        by_factor[factor] += [parameter for parameter in module.parameters(recurse=False) if parameter.requires_grad]
     groups = [
         {"params": own, "lr": settings.learning_rate * factor, "factor": factor}
         for factor, own in by_factor.items()

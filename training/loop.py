@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor
@@ -20,6 +21,7 @@ from fieldwise.settings import ModelSettings, TrainSettings
 from fieldwise.shards import Packed, Shards
 from training.batches import Pass
 from training.capacity import check_capacity
+from training.curves import write_epoch
 from training.engines import Engine
 from training.learner import Learner, prefixed, section
 from training.metrics import Metrics
@@ -61,6 +63,7 @@ class Trainer:
     settings: TrainSettings
     engine: Engine
     reader: Reader
+    curves: str | None = None  # a folder for TensorBoard
 
     def __post_init__(self) -> None:
         rows = self.shards.rows["train"]
@@ -77,9 +80,9 @@ class Trainer:
 
     def _fit(self, learner: Learner, checkpoint: str | None) -> Trained:
         (history, best), speeds = self._resume(learner, checkpoint), []
-        while len(history) < self.settings.epochs and len(history) - _best_epoch(history) < self.patience:
+        while len(history) < self.settings.epochs and len(history) - best_epoch(history) < self.patience:
             epoch, started = len(history) + 1, time.perf_counter()
-            setbacks = sum(_best_epoch(history[:end]) < end for end in range(1, epoch))
+            setbacks = sum(best_epoch(history[:end]) < end for end in range(1, epoch))
             learner.scale_learning_rate(self.settings.plateau_factor**setbacks)
             loss = self.train_epoch(learner, epoch)
             speeds.append(Speed(self.shards.rows["train"], time.perf_counter() - started, self.waited))
@@ -93,10 +96,12 @@ class Trainer:
                         "valid_logloss": valid["logloss"],
                     }
                 )
-                if _best_epoch(history) == epoch:
+                if best_epoch(history) == epoch:
                     best = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
             if self.engine.rank == 0:
                 log.info("Epoch %d: train log loss %.4f, valid AUC %.4f (%s)", epoch, loss, valid["auc"], speeds[-1])
+                if self.curves:
+                    write_epoch(self.curves, history[-1])
                 if checkpoint:
                     _save_checkpoint(checkpoint, learner, history, best)
 
@@ -140,19 +145,23 @@ class Trainer:
             raise _diverged()
         return mean_loss
 
-    @torch.no_grad()
     def evaluate(self, model: ClickModel, split: str, detailed: bool = True) -> dict[str, Any]:
         """Metrics over all ranks. `detailed` adds GAUC and slices, where the shards have them."""
         layout = self.shards.layout
         grouped = detailed and layout.grouped
-        metrics = Metrics(self.shards.slices if detailed else {}, grouped, float(model.prior + model.correction))
-        for packed, batch in self._read(self._plan(split, self.batch_size, None), split, f"Scoring {split}"):
-            logits, floats = model.logit(batch.inputs, batch.ids).cpu().numpy(), packed.view(np.float32)
-            if not np.isfinite(logits).all():
-                raise _diverged()
+        metrics = Metrics(self.shards.slices if detailed else {}, grouped, model.typical_logit)
+        for packed, logits in self.scored(model, split):
             groups = layout.groups(packed) if grouped else None
-            metrics.add(logits, floats[:, layout.LABEL], floats[:, layout.WEIGHT], packed[:, layout.slice_ids], groups)
+            metrics.add(logits, *layout.labels_and_weights(packed), packed[:, layout.slice_ids], groups)
         return metrics.result(self.engine)
+
+    @torch.no_grad()
+    def scored(self, model: ClickModel, split: str) -> Iterator[tuple[Packed, NDArray[np.float32]]]:
+        """This rank's rows of a split, in the order of the shards, with their logits."""
+        for packed, batch in self._read(self._plan(split, self.batch_size, None), split, f"Scoring {split}"):
+            if not np.isfinite(logits := model.logit(batch.inputs, batch.ids).cpu().numpy()).all():
+                raise _diverged()
+            yield packed, logits
 
     def _plan(self, split: str, batch_size: int, seed: list[int] | None) -> Pass:
         return Pass.plan(self.shards, split, batch_size, self.engine.rank, self.engine.size, seed)
@@ -190,7 +199,7 @@ def check_trainable(shards: Shards) -> None:
             )
 
 
-def _best_epoch(history: list[dict[str, Any]]) -> int:
+def best_epoch(history: list[dict[str, Any]]) -> int:
     """By validation AUC, and among equals by log loss, which still improves once the ranking is perfect."""
     best = max(history, key=lambda line: (line["valid_auc"], -line["valid_logloss"]), default={"epoch": 0})
     return int(best["epoch"])

@@ -73,6 +73,10 @@ class ClickModel(nn.Module):
             logits = logits + numeric.flatten(1) @ self.numeric_terms.reshape(-1, 1)
         return logits, vectors
 
+    @property
+    def typical_logit(self) -> float:
+        return float(self.prior + self.correction)
+
     def table_rows(self, ids: Tensor) -> Tensor:
         return ids.long() + self.offsets
 

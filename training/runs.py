@@ -1,8 +1,11 @@
 """A trained model as a stage under `output`: its weights, and a manifest with its settings and metrics."""
 
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +16,7 @@ from fieldwise.settings import ModelSettings, TrainSettings
 from fieldwise.shards import Shards
 from fieldwise.stages import Stage, read_manifest, relative, resolve, write_manifest
 from training.engines import Engine
-from training.loop import Trainer
+from training.loop import Trained, Trainer
 from training.model import ClickModel, own_code_digest, resolve_settings
 from training.readers import load_reader
 from training.reference import logits
@@ -23,32 +26,66 @@ FORMAT_VERSION = 1
 WEIGHTS = "weights.npz"
 
 
-def model_stage(output: str, shards: Shards, model: ModelSettings, train: TrainSettings) -> Stage:
-    settings = train.model_dump(exclude={"stall_seconds"})
-    return Stage(output, "models", FORMAT_VERSION, shards.id, resolve_settings(model), own_code_digest(model), settings)
+@dataclass(frozen=True)
+class Run:
+    """All that decides one training run."""
+
+    output: str
+    shards: Shards
+    model: ModelSettings
+    train: TrainSettings
+
+    def to_json(self) -> dict[str, Any]:
+        settings = {"model": self.model.model_dump(mode="json"), "train": self.train.model_dump(mode="json")}
+        return {"output": self.output, "shards": self.shards.table, **settings}
+
+    @classmethod
+    def from_json(cls, sent: Mapping[str, Any]) -> Self:
+        model, train = ModelSettings.model_validate(sent["model"]), TrainSettings.model_validate(sent["train"])
+        return cls(sent["output"], Shards.open(sent["shards"]), model, train)
+
+    def stage(self, kind: str = "models") -> Stage:
+        return Stage(self.output, kind, FORMAT_VERSION, *self._inputs)
+
+    @cached_property
+    def _inputs(self) -> list[Any]:
+        train = self.train.model_dump(exclude={"stall_seconds"})
+        return [self.shards.id, resolve_settings(self.model), own_code_digest(self.model), train]
+
+    @contextmanager
+    def training(self, stage: Stage, engine: Engine) -> Iterator[tuple[Trainer, Trained]]:
+        """Train, or go on training. The checkpoint is kept until the block has stored the result."""
+        checkpoint = f"{self.output}/checkpoints/{stage.key}.npz"
+        name = re.sub(r"\W", "_", f"{self.model.encoder.name:.40} {self.model.backbone.name:.40}")
+        curves = f"{self.output}/tensorboard/{name}_seed{self.train.seed}_{stage.key}"
+        trainer = Trainer(self.shards, self.train, engine, load_reader(self.train.reader), curves)
+        yield trainer, trainer.fit(self.model, checkpoint)
+        if engine.rank == 0:
+            storage.remove(checkpoint)
 
 
-def train_rank(output: str, shards: Shards, model: ModelSettings, train: TrainSettings, engine: Engine) -> None:
+def train_rank(run: Run, engine: Engine) -> None:
     """One rank's part in training. Rank 0 stores the result."""
-    stage = model_stage(output, shards, model, train)
-    checkpoint = f"{output}/checkpoints/{stage.key}.npz"
-    trained = Trainer(shards, train, engine, load_reader(train.reader)).fit(model, checkpoint)
-    if engine.rank > 0:
-        return
-    with stage.attempt() as folder:
+    with run.training(run.stage(), engine) as (_, trained):
+        if engine.rank == 0:
+            _store(run, trained)
+
+
+def _store(run: Run, trained: Trained) -> None:
+    shards = run.shards
+    with run.stage().attempt() as folder:
         save_tensors(f"{folder}/{WEIGHTS}", trained.model.state_dict())
         manifest = {
             "stats_id": shards.stats_id,
-            "shards": relative(output, shards.table),
-            "model": resolve_settings(model) | {"dim": trained.model.shape.dim},
+            "shards": relative(run.output, shards.table),
+            "model": resolve_settings(run.model) | {"dim": trained.model.shape.dim},
             "probe_logits": _probe_logits(trained.model.cpu(), shards),
-            "train": train.model_dump(),
+            "train": run.train.model_dump(),
             "history": trained.history,
             "metrics": trained.metrics,
             "speed": trained.speed and trained.speed.describe(),
         }
         write_manifest(folder, manifest)
-    storage.remove(checkpoint)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Starting the ranks of a training job."""
+"""Starting the ranks of a training job, and the cells of a comparison."""

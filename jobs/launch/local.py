@@ -12,12 +12,12 @@ from importlib import import_module
 from pathlib import Path
 
 from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Shards
+from fieldwise.settings import TrainSettings
+from jobs.launch.children import child_environment
 from training.engines import choose_device, start_engine
 from training.engines.ddp import INIT_METHOD
 from training.readers import load_reader
-from training.runs import train_rank
+from training.runs import Run, train_rank
 
 RANKS_PER_CORE = 4
 
@@ -33,13 +33,13 @@ def check_launchable(train: TrainSettings) -> None:
     load_reader(train.reader)
 
 
-def launch_ranks(output: str, shards: Shards, model: ModelSettings, train: TrainSettings) -> None:
+def launch_ranks(run: Run) -> None:
+    train = run.train
     if train.workers == 1 and train.engine == "ddp":
-        train_rank(output, shards, model, train, start_engine(train))
+        train_rank(run, start_engine(train))
         return
-    job = {"output": output, "shards": shards.table, "model": model.model_dump(), "train": train.model_dump()}
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "job.json").write_text(json.dumps(job))
+        Path(scratch, "job.json").write_text(json.dumps(run.to_json()))
         codes = run_ranks([sys.executable, "-P", "-m", "jobs.launch.rank", scratch], train.engine, train.workers)
         if any(codes):
             raise _first_failure(Path(scratch), codes)
@@ -47,11 +47,7 @@ def launch_ranks(output: str, shards: Shards, model: ModelSettings, train: Train
 
 def run_ranks(command: Sequence[str], engine: str, ranks: int) -> list[int | None]:
     """Run `command` once for each rank. Returns the exit codes, with None for a rank ended by another's failure."""
-    shared = {
-        "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // ranks)),
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-    }
+    shared = child_environment(ranks)
     with _rendezvous(engine, ranks) as environments, ExitStack() as running:
         processes = []
         for own in environments:

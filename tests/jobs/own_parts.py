@@ -48,3 +48,8 @@ class Forgetful(Logistic):
 
     def forward(self, vectors):
         return super().forward(self.squash(vectors + self.offsets))
+
+
+class Deadly(Tanh):
+    def forward(self, x):
+        FAULTS["die"]()

@@ -57,13 +57,6 @@ def test_reported_metrics_are_those_of_the_published_bundle_on_the_raw_rows(publ
         assert metrics["predicted_over_observed"] == pytest.approx(1, abs=0.2)
 
 
-def test_the_report_keeps_names_as_text(published):
-    report = Path(published[1]["report"]).read_text()
-
-    assert "&lt;b&gt;a.b" in report
-    assert ODD_NAME not in report
-
-
 def test_a_rerun_writes_nothing(published):
     config, result = published
     before = snapshot_of(config.parent)

@@ -44,9 +44,13 @@ class Engine(ABC):
         return bytes(self.gather(own).tolist()).decode()
 
 
+def count_gpus(wanted: str) -> int:
+    return 0 if wanted == "cpu" else torch.cuda.device_count()
+
+
 def choose_device(wanted: str, local_rank: int, local_size: int) -> torch.device:
     """Each rank takes the GPU of its local rank, if the machine has GPUs."""
-    gpus = 0 if wanted == "cpu" else torch.cuda.device_count()
+    gpus = count_gpus(wanted)
     if not gpus and wanted != "cuda":
         return torch.device("cpu")
     if local_size > gpus:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from encoders.mixed import Mixed
+from encoders.mixed import parts_of
 from fieldwise import storage
 from fieldwise.bundle import GRAPH, TEST_VECTORS, write_bundle
 from fieldwise.probes import make_probes
@@ -27,10 +27,7 @@ def export_bundle(model: ClickModel, stats: Statistics, folder: str, lineage: Ma
 def _vector_names(model: ClickModel, stats: Statistics) -> list[str]:
     """The field of each of the graph's `embeddings`. An encoder that pools its fields gives numbered vectors."""
     fields, names = list(stats.numeric), list[str]()
-    parts: list[Any] = [(model.encoder, range(stats.width))]
-    if isinstance(model.encoder, Mixed):
-        parts = list(zip(model.encoder.encoders, model.encoder.places, strict=True))
-    for encoder, places in parts:
+    for encoder, places in parts_of(model.encoder, stats.width):
         count = getattr(encoder, "outputs", len(places))
         names += [fields[places[n]] if count == len(places) else f"pooled_{len(names) + n}" for n in range(count)]
     return [*names, *stats.categorical]

@@ -1,0 +1,10 @@
+"""What the processes that Fieldwise starts inherit."""
+
+import os
+import sys
+
+
+def child_environment(children: int) -> dict[str, str]:
+    """For one of several processes that share this machine's cores, and import what this one can."""
+    threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // children))}
+    return threads | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -1,0 +1,42 @@
+"""Train one cell, and store its figures. Its weights are not kept."""
+
+import time
+
+import numpy as np
+
+from fieldwise.stages import write_manifest
+from training.engines import start_engine
+from training.loop import Trainer, best_epoch
+from training.metrics import Metrics
+from training.model import ClickModel
+from training.runs import Run
+
+KIND = "cells"
+PARTS = 10
+
+
+def train_cell(run: Run) -> None:
+    stage, started = run.stage(KIND), time.perf_counter()
+    if stage.finished():  # by a task that Spark has tried again, or by another job
+        return
+    with run.training(stage, start_engine(run.train)) as (trainer, trained), stage.attempt() as folder:
+        figures = {
+            "metrics": trained.metrics,
+            "valid_auc_by_part": _auc_by_part(trainer, trained.model),
+            "epochs": best_epoch(trained.history),
+            "history": trained.history,
+            "seconds": time.perf_counter() - started,
+        }
+        write_manifest(folder, figures)
+
+
+def _auc_by_part(trainer: Trainer, model: ClickModel) -> list[float | None]:
+    """Every cell cuts the validation rows alike, so the parts show how much of a lead is the luck of these rows."""
+    names, total, done = [str(part) for part in range(PARTS)], trainer.shards.rows["valid"], 0
+    metrics = Metrics({"part": names}, grouped=False, typical_logit=model.typical_logit)
+    for packed, logits in trainer.scored(model, "valid"):
+        parts = (done + np.arange(len(packed))) * PARTS // total
+        metrics.add(logits, *trainer.shards.layout.labels_and_weights(packed), parts[:, None].astype(np.int32), None)
+        done += len(packed)
+    by_part = metrics.result(trainer.engine)["slices"]["part"]
+    return [by_part.get(name, {}).get("auc") for name in names]
