@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fieldwise import storage
 from fieldwise.packing import Packer
-from fieldwise.shards import STATISTICS, Shards, write_shard_file
+from fieldwise.shards import STATISTICS, Shards, raw_sample_path, write_shard_file
 from fieldwise.stages import write_manifest
 from fieldwise.statistics import Statistics
+
+SAMPLE_ROWS = 200
 
 
 def write_local_shards(
@@ -23,10 +26,12 @@ def write_local_shards(
 ) -> Shards:
     stats = Statistics.fit(splits["train"], numeric, categorical, label, **settings)
     packer, generator = Packer(stats.rules, label), np.random.default_rng(0)
-    files = [
-        write_shard_file(table, split, 0, generator.permutation(packer.pack(rows)), group_rows)
-        for split, rows in splits.items()
-    ]
+    files = []
+    for split, rows in splits.items():
+        shuffled = rows.take(generator.permutation(len(rows)))
+        files.append(write_shard_file(table, split, 0, packer.pack(shuffled), group_rows))
+        with storage.writing(raw_sample_path(table, split)) as file:
+            pq.write_table(shuffled.select(packer.fields).slice(0, SAMPLE_ROWS), file)
     stats.save(f"{table}/{STATISTICS}")
     shards = Shards(table, storage.digest(stats.id, files), stats.id, packer.layout, 1.0, {}, files)
     write_manifest(table, shards.manifest())

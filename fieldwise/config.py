@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from ruamel.yaml import YAML, YAMLError
 
 from fieldwise import storage
@@ -25,6 +25,7 @@ from fieldwise.settings import (
     SplitSettings,
     StatisticsSettings,
     TrainSettings,
+    WindowSettings,
     validated,
 )
 
@@ -40,6 +41,7 @@ class Config(Section):
     numeric: OneOrMore[str] = []
     categorical: OneOrMore[str] = []
     split: SplitSettings = SplitSettings()
+    window: WindowSettings | None = None
     keep_negatives: float = Field(default=1.0, gt=0, le=1)
     statistics: StatisticsSettings = StatisticsSettings()
     model: ModelSettings = ModelSettings()
@@ -50,6 +52,12 @@ class Config(Section):
     drift: DriftSettings = DriftSettings()
     spark: SparkSettings = SparkSettings()
     compare: CompareSettings = CompareSettings()
+
+    @model_validator(mode="after")
+    def _one_split(self) -> Self:
+        if self.window and self.split != SplitSettings():
+            raise ValueError("a `window` splits by day, so take out `split`.")
+        return self
 
     def datasets(self) -> dict[str, "Config"]:
         """This config for each dataset of a comparison, with the keys that the dataset gives in place of its own."""
@@ -70,6 +78,7 @@ class Config(Section):
             "weight": [self.weight],
             "split.column": [self.split.column],
             "split.time": [self.split.time],
+            "window.time": [self.window.time if self.window else None],
             "split.hash": self.split.hash,
         }
         reported: dict[str, Sequence[str | None]] = {
@@ -97,6 +106,8 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     if not isinstance(document, dict):
         raise InputError(f"{location} must hold YAML keys such as `source`, `label`, `numeric` and `output`.")
     for override in overrides:
+        if override.startswith(("window.date=", "window.start=")) and not document.get("window"):
+            raise InputError("--date, --cold-start and --refresh-statistics need a `window` in the config. Add one.")
         _apply_override(document, override)
     config = validated(Config, document)
 

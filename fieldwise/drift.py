@@ -44,7 +44,7 @@ def measure_drift(stats: Statistics, summaries: Mapping[str, Summary], settings:
         if name in stats.numeric:
             measured = _numeric_drift(stats[name], summary)
         else:
-            measured = _category_drift(stats.categorical[name], stats.rows, summary)
+            measured = _category_drift(stats.categorical[name], summary)
         line: dict[str, Any] = {"field": name, "effect": 0.0}
         for measure in MEASURES:
             value, chance = measured.get(measure, (0.0, 0.0))
@@ -98,9 +98,10 @@ def _rows_up_to(summary: Summary, edges: NDArray[np.float64]) -> NDArray[np.int6
     return running_total(summary.counts)[np.searchsorted(summary.values, edges, "right")]
 
 
-def _category_drift(field: Vocabulary, rows: int, new: Summary) -> Measured:
+def _category_drift(field: Vocabulary, new: Summary) -> Measured:
     by_id = np.bincount(new.values.astype(int), new.counts, FIRST_ID + PSI_BINS + 1)
-    missing, counts = int(by_id[MISSING_ID]), np.array(field.counts, np.int64)
+    rows, missing = field.rows, int(by_id[MISSING_ID])
+    counts = np.trim_zeros(np.array(field.counts, np.int64), "b")  # appended categories were not counted
     # Rare categories were kept by luck, so fresh rows hold more unseen ones than the train rows did (Good-Turing).
     lucky = counts[counts == counts[-1]].sum() if len(counts) and counts[-1] <= RARE_COUNT else 0
     unseen = 0 if field.buckets else rows - field.missing - int(counts.sum() - lucky)

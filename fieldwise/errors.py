@@ -24,13 +24,22 @@ class FieldwiseError(Exception):
 
     @staticmethod
     def from_report(report: Mapping[str, Any]) -> "FieldwiseError":
-        return (InputError if report["exit_code"] == InputError.exit_code else FieldwiseError)(report["error"])
+        if report["exit_code"] == GateError.exit_code:
+            return GateError(report["error"], report)
+        kinds = {kind.exit_code: kind for kind in (InputError, NotReadyError)}
+        return kinds.get(report["exit_code"], FieldwiseError)(report["error"])
 
 
 class InputError(FieldwiseError, ValueError):
     """Bad config or data. The message names the cause and the remedy."""
 
     exit_code = 2
+
+
+class NotReadyError(FieldwiseError):
+    """The data is not there yet."""
+
+    exit_code = 3
 
 
 class GateError(FieldwiseError):

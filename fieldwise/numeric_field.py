@@ -73,6 +73,13 @@ class NumericField:
         scores /= self.scale
         return scores.clip(-limit, limit, out=scores).astype(np.float32)
 
+    def is_same(self, other: "NumericField | None") -> bool:
+        return other is not None and (other.rule, other.summary.to_bytes()) == (self.rule, self.summary.to_bytes())
+
+    @property
+    def missing_share(self) -> float:
+        return self.summary.missing / (self.summary.missing + self.count)
+
     @property
     def varies(self) -> bool:
         return len(self.summary.values) > 1

@@ -62,7 +62,7 @@ def typical_rows(stats: Statistics, rows: int) -> pa.Table:
         columns[name] = pa.array(draw(np.append(summary.values, np.nan), np.append(summary.counts, summary.missing)))
     for name, own in stats.categorical.items():
         tokens = np.array([*own.tokens, "unseen"], object)
-        columns[name] = pa.array(draw(tokens, [*own.counts, stats.rows - sum(own.counts)]), pa.string())
+        columns[name] = pa.array(draw(tokens, [*own.counts, own.rows - sum(own.counts)]), pa.string())
     return pa.table(columns)
 
 

@@ -10,6 +10,7 @@ import onnxruntime
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fieldwise import storage
 from fieldwise.bundle import GRAPH, Bundle
 from fieldwise.columns import Rows, take_columns
 from fieldwise.errors import InputError
@@ -36,6 +37,13 @@ class Scorer:
     def load(cls, bundle: str | os.PathLike[str], threads: int = 0) -> Self:
         """Verify and load a bundle's folder. `threads` is per call; 0 uses every core."""
         return cls(Bundle.read(bundle), threads)
+
+    @classmethod
+    def current(cls, output: str | os.PathLike[str], threads: int = 0) -> Self:
+        """Load the model that is published under a config's `output`."""
+        from fieldwise.releases import current_bundle
+
+        return cls.load(current_bundle(storage.absolute(output)), threads)
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         """One probability a row. `rows` is a pandas DataFrame, an Arrow table or a dict of columns."""

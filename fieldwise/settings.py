@@ -5,6 +5,7 @@ import re
 from datetime import UTC, date, datetime, time
 from types import NoneType
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AliasChoices,
@@ -22,6 +23,7 @@ from pydantic import (
 from fieldwise.errors import InputError, did_you_mean
 
 MAX_VOCABULARY = 10_000_000
+MAX_DAYS = 400
 
 T = TypeVar("T")
 OneOrMore = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
@@ -29,6 +31,8 @@ Character = Annotated[str, BeforeValidator(lambda v: "\t" if v == "\\t" else v),
 Limit = Annotated[float, Field(gt=0)] | None
 Format = Literal["delta", "parquet", "csv", "json"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+# Pydantic would take 20260108 for a number of seconds.
+Day = Annotated[date, BeforeValidator(lambda value: date.fromisoformat(str(value))), Field(ge=date(1971, 1, 1))]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -146,12 +150,6 @@ class SplitSettings(Section):
     def by_hash(self) -> bool:
         return not (self.column or self.time)
 
-    @property
-    def wanted(self) -> tuple[str, ...]:
-        """The splits that should have rows."""
-        has_test = self.test_from is not None if self.time else self.test > 0
-        return ("train", "valid", "test") if has_test else ("train", "valid")
-
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         kinds = [{"column"}, {"time", "valid_from", "test_from"}, {"hash", "valid", "test"}]
@@ -166,6 +164,28 @@ class SplitSettings(Section):
         if self.valid + self.test >= 1:
             raise ValueError("`valid` and `test` leave no rows to train on. Lower them.")
         return self
+
+
+class WindowSettings(Section):
+    time: str
+    days: int = Field(ge=1, le=MAX_DAYS)
+    valid_days: int = Field(default=1, ge=1, le=MAX_DAYS)
+    test_days: int = Field(default=0, ge=0, le=MAX_DAYS)
+    zone: str = "UTC"
+    label_delay_days: int = Field(default=0, ge=0, le=MAX_DAYS)
+    date: Day = Field(default_factory=lambda given: datetime.now(ZoneInfo(given.get("zone", "UTC"))).date())
+    skip: OneOrMore[Day] = []
+    min_share: float = Field(default=0.5, ge=0, le=1)
+    start: Literal["warm", "refresh", "cold"] = "warm"
+    max_auc_drop: float = Field(default=0.0, ge=0)
+    max_logloss_rise: float = Field(default=0.01, ge=0)
+
+    @field_validator("zone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name not in (zones := available_timezones()):
+            raise ValueError(f"{name!r} is no time zone. {did_you_mean(name, sorted(zones))}")
+        return name
 
 
 class TimeRange(Section):
@@ -233,6 +253,8 @@ class ModelSettings(Section):
 
 class TrainSettings(Section):
     workers: int = Field(default=1, ge=1, le=4096)
+    launcher: Literal["local", "spark"] = "local"
+    interface: str | None = Field(default=None, pattern=r"^[\w.-]+$")
     engine: Literal["ddp", "horovod"] = "ddp"
     reader: Literal["arrow", "petastorm"] = "arrow"
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -248,6 +270,7 @@ class TrainSettings(Section):
     average: Share | None = None
     clip: float = Field(default=10.0, gt=0)
     seed: Seed = 0
+    checkpoint_steps: int = Field(default=1000, ge=1)
     stall_seconds: float = Field(default=1800, gt=0, le=1e7)
 
 

@@ -189,6 +189,16 @@ def first_rows(shards: Shards, split: str, count: int) -> Packed:
     return np.concatenate(parts)[:count]
 
 
+def read_sample(shards: Shards, split: str) -> tuple[pa.Table, Packed]:
+    """The raw values of a split's first rows, and those rows as the shards hold them."""
+    location = raw_sample_path(shards.table, split)
+    try:
+        raw = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location)), page_checksum_verification=True).read()
+    except (pa.ArrowException, OSError):
+        raise damaged_shard(location, "it is no readable Parquet file") from None
+    return raw, first_rows(shards, split, len(raw))
+
+
 def read_row_group(group: RowGroup) -> Packed:
     (rows,) = stream_row_group(group, group.bytes)
     return rows

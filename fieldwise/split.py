@@ -1,7 +1,7 @@
 """Which of train, valid and test each row belongs to."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
@@ -18,6 +18,7 @@ from fieldwise.hashing import hash_rows, hash_tokens, hash_values, to_unit
 from fieldwise.roles import is_row_number
 from fieldwise.settings import Moment, SplitSettings, TimeRange
 from fieldwise.shards import SPLITS
+from fieldwise.window import Window
 
 TRAIN, VALID, TEST = range(3)
 
@@ -29,10 +30,13 @@ class Split:
     settings: SplitSettings
     columns: list[str]
     by_contents: bool = False
+    window: Window | None = None
 
     @classmethod
     def of(cls, config: Config, source_columns: Sequence[str]) -> Self:
         split = config.split
+        if config.window:
+            return cls(split, [config.window.time], window=Window(config.window))
         if named := split.column or split.time:
             return cls(split, [named])
         if keys := split.hash or config.key:
@@ -41,10 +45,22 @@ class Split:
         contents = [name for name in source_columns if name != config.label and not is_row_number(name)]
         return cls(split, contents, by_contents=True)
 
+    @property
+    def by_hash(self) -> bool:
+        return self.settings.by_hash and not self.window
+
+    @property
+    def wanted(self) -> Collection[str]:
+        """The splits that should have rows."""
+        if self.window:
+            return set(self.window.splits.values())
+        has_test = self.settings.test_from is not None if self.settings.time else self.settings.test > 0
+        return SPLITS if has_test else SPLITS[:TEST]
+
     def check_shares(self, rows: Mapping[str, int]) -> None:
         """A hash of few distinct keys cannot give the shares that were asked for."""
         split, total = self.settings, sum(rows.values())
-        if not split.by_hash:
+        if not self.by_hash:
             return
         for name, share in (("valid", split.valid), ("test", split.test)):
             if abs(rows[name] - share * total) > share * total / 2 + 20:
@@ -58,6 +74,8 @@ class Split:
 
     def describe(self) -> dict[str, Any]:
         split = self.settings
+        if self.window:
+            return self.window.describe()
         if not split.by_hash:
             return split.model_dump(mode="json", exclude={"hash", "valid", "test"}, exclude_none=True)
         return {
@@ -69,6 +87,10 @@ class Split:
     def assign(self, columns: Mapping[str, Column]) -> NDArray[np.int8]:
         """`TRAIN`, `VALID` or `TEST` for each row."""
         split = self.settings
+        if window := self.window:
+            days, times = window.splits.items(), columns[window.settings.time]
+            valid, test = (window.is_in([day for day, own in days if own == name], times) for name in SPLITS[VALID:])
+            return np.asarray(VALID * valid + TEST * test, np.int8)
         if split.column:
             sides = {name: code for code, name in enumerate(SPLITS)}
             remedy = "Recode them, or leave them out with `source.where`."

@@ -15,7 +15,6 @@ from fieldwise.errors import InputError
 FORMAT_VERSION = 1
 # The underscore hides it from Delta's readers and from VACUUM where the folder is a table.
 MANIFEST = "_manifest.json"
-CURRENT = "current.json"
 
 
 class Stage:
@@ -70,17 +69,3 @@ def relative(output: str, location: str) -> str:
 
 def resolve(output: str, stored: str) -> str:
     return stored if stored.startswith("/") or "://" in stored else f"{output}/{stored}"
-
-
-def publish(output: str, bundle: str, report: str) -> None:
-    """Move the pointer `current`, in one atomic write."""
-    pointer = {"bundle": relative(output, bundle), "report": relative(output, report)}
-    location, content = f"{output}/{CURRENT}", storage.to_json({"format_version": FORMAT_VERSION, **pointer})
-    if not storage.exists(location) or storage.read_bytes(location) != content:
-        storage.write_bytes(location, content)
-
-
-def current_bundle(output: str) -> str:
-    if not storage.exists(f"{output}/{CURRENT}"):
-        raise InputError(f"No model is published in {output}. Run `fieldwise run` first, or pass --bundle.")
-    return resolve(output, storage.read_json(f"{output}/{CURRENT}", FORMAT_VERSION)["bundle"])

@@ -86,7 +86,9 @@ class Statistics:
             raise InputError("There are no train rows to fit statistics on. Check `split` and `source.where`.")
         numeric = {name: NumericField.fit(name, summaries[name], rule) for name, rule in plan.numeric.items()}
         categorical = {
-            name: Vocabulary.from_counts(name, token_counts[name], plan.min_count, plan.max_size, buckets)
+            name: replace(
+                Vocabulary.from_counts(name, token_counts[name], plan.min_count, plan.max_size, buckets), rows=rows
+            )
             for name, buckets in plan.categorical.items()
         }
         by_oddity = defaultdict(list)
@@ -101,6 +103,25 @@ class Statistics:
                 listing(marked),
             )
         return cls(rows, positives, numeric, categorical, origin)
+
+    def frozen_to(self, earlier: Self, max_size: int) -> Self:
+        """These fields, with the statistics that `earlier` has of them, and any new categories appended."""
+        numeric = {
+            name: old if (old := earlier.numeric.get(name)) and old.rule.missing == field.rule.missing else field
+            for name, field in self.numeric.items()
+        }
+        categorical = dict(self.categorical)
+        for name, field in self.categorical.items():
+            if field.continues(earlier.categorical.get(name)):
+                categorical[name] = earlier.categorical[name].extended(field.tokens, max_size)
+        origin = {**self.origin, "frozen_since": earlier.origin.get("frozen_since") or earlier.origin.get("split")}
+        return replace(earlier, numeric=numeric, categorical=categorical, origin=origin)
+
+    def new_fields(self, earlier: Self) -> list[str]:
+        """Those that `earlier` lacks, or prepares in another way."""
+        numeric = [name for name, field in self.numeric.items() if not field.is_same(earlier.numeric.get(name))]
+        categorical = self.categorical.items()
+        return numeric + [name for name, field in categorical if not field.continues(earlier.categorical.get(name))]
 
     @cached_property
     def id(self) -> str:
@@ -180,7 +201,7 @@ class Statistics:
                 for (name, field), summary in zip(document["numeric"].items(), summaries, strict=True)
             }
             categorical = {
-                name: Vocabulary(name, f["missing"], tuple(f["tokens"]), tuple(f["counts"]), f["buckets"])
+                name: Vocabulary(name, f["missing"], tuple(f["tokens"]), tuple(f["counts"]), f["buckets"], f["rows"])
                 for name, f in document["categorical"].items()
             }
             statistics = cls(document["rows"], document["positives"], numeric, categorical, document["origin"])

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem
@@ -13,14 +16,22 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from fieldwise.errors import InputError
+from fieldwise.s3 import is_s3
 
 
 def absolute(location: str | os.PathLike[str], start: str = ".") -> str:
     """A URI as it is; a local path made absolute from `start`."""
     text = os.fspath(location).removeprefix("file://")
     if "://" in text:
-        return text.rstrip("/")
+        # Locations are logged, and stored in manifests and reports.
+        if re.search(r"://[^/]*:[^@]*@|\?.*=", text):
+            raise InputError(f"A {text.partition(':')[0]} location holds a credential. Put it in the environment.")
+        return re.sub("^s3a://", "s3://", text.rstrip("/"))
     return os.path.abspath(os.path.join(start, os.path.expanduser(text)))
+
+
+def as_uri(location: str) -> str:
+    return location if "://" in location else Path(location).as_uri()
 
 
 def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
@@ -28,7 +39,8 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
     if "://" not in location:  # fsspec would read "::" in a local name as a chain of file systems
         return LocalFileSystem(auto_mkdir=True), location
     try:
-        return url_to_fs(location)
+        # Other processes write here too, so no listing is remembered.
+        return url_to_fs(location, **({"use_listings_cache": False} if is_s3(location) else {}))
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {location}: {error}") from None
 
@@ -63,11 +75,22 @@ def children(folder: str) -> list[str]:
     return sorted(child.rstrip("/").rpartition("/")[2] for child in fs.ls(path, detail=False))
 
 
+def usage(location: str) -> tuple[int, datetime]:
+    """The bytes of a file or folder, and when anything in it last changed."""
+    fs, path = filesystem(location)
+    found = fs.find(path, withdirs=True, detail=True).values()
+    files = [info for info in found if info["type"] == "file"]
+    times = [datetime.fromtimestamp(info["mtime"], UTC) for info in found if "mtime" in info]
+    times += [info.get("LastModified") or fs.modified(info["name"]) for info in files if "mtime" not in info]
+    return sum(info["size"] for info in files), max(times, default=datetime.now(UTC))
+
+
 def remove(location: str) -> None:
     fs, path = filesystem(location)
     # `rm` would expand a name that holds glob characters.
     for file in fs.find(path):
-        fs.rm_file(file)
+        with suppress(FileNotFoundError):  # another job was quicker
+            fs.rm_file(file)
     if isinstance(fs, LocalFileSystem):
         for folder, _, _ in os.walk(path, topdown=False):
             os.rmdir(folder)

@@ -1,7 +1,8 @@
 """The ids of one categorical field."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -38,6 +39,7 @@ class Vocabulary:
     tokens: tuple[str, ...] = ()
     counts: tuple[int, ...] = ()
     buckets: int | None = None
+    rows: int = 0  # that it was counted on
 
     @classmethod
     def from_counts(cls, name: str, counts: pa.Table, min_count: int, max_size: int, buckets: int | None) -> Self:
@@ -56,7 +58,17 @@ class Vocabulary:
         return FIRST_ID + (self.buckets or len(self.tokens))
 
     def describe(self) -> dict[str, Any]:
-        return {"missing": self.missing, "buckets": self.buckets, "tokens": self.tokens, "counts": self.counts}
+        return {key: getattr(self, key) for key in ("rows", "missing", "buckets", "tokens", "counts")}
+
+    def continues(self, earlier: "Vocabulary | None") -> bool:
+        """Whether the two give ids in the same way, so that what was learnt of a category still holds."""
+        return earlier is not None and earlier.buckets == self.buckets
+
+    def extended(self, tokens: Iterable[str], max_size: int) -> Self:
+        """With the new ones appended, so that no id changes. The counts stay frozen, and theirs are 0."""
+        known = set(self.tokens)
+        new = tuple(token for token in tokens if token not in known)[: max(max_size - len(known), 0)]
+        return replace(self, tokens=self.tokens + new, counts=self.counts + (0,) * len(new))
 
     def read(self, column: Column) -> tuple[Column, NDArray[np.intp]]:
         """Like `to_tokens`, but a number finds its token however training spelt it: pandas reads "007" as 7."""

@@ -1,1 +1,49 @@
-"""The command line. A job imports its libraries only when it runs."""
+"""The command line, one module a job, and `run_job` to call one from Python."""
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+__all__ = ["run_job"]
+
+JOBS = (
+    "stats",
+    "shards",
+    "train",
+    "export",
+    "run",
+    "compare",
+    "audit",
+    "drift",
+    "score",
+    "transform",
+    "status",
+    "rollback",
+    "clean",
+)
+
+
+def run_job(
+    name: str,
+    config: str | os.PathLike[str],
+    overrides: Sequence[str] = (),
+    spark: "SparkSession | None" = None,
+    **arguments: Any,
+) -> Any:
+    """What the command prints with --json; `arguments` are its options. Your `spark` is used, and left running."""
+    from fieldwise.config import load_config
+    from fieldwise.errors import FieldwiseError, InputError, did_you_mean
+    from jobs.workspace import Workspace
+
+    if name not in JOBS:
+        raise InputError(f"There is no job {name!r}. {did_you_mean(name, JOBS)}")
+    locations = [value for value in arguments.values() if isinstance(value, str)]
+    try:
+        with Workspace(load_config(config, overrides), spark, locations) as workspace:
+            return import_module(f"jobs.{name}").run(workspace, **arguments)
+    except OSError as error:
+        raise FieldwiseError(str(error)) from error

@@ -1,9 +1,15 @@
 """The commands and their arguments."""
 
-from typing import Annotated
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
+from jobs import run_job
 from jobs.console import execute
 
 app = typer.Typer(
@@ -17,103 +23,153 @@ app = typer.Typer(
 TABLE = "A Delta table, or Parquet, CSV or JSON Lines files."
 VIEWS = "z, input, bucket, missing, id or embedding; may be repeated. By default, z and id."
 
-Config = Annotated[str, typer.Argument(metavar="CONFIG", help="The YAML config.")]
-Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="a.b=value", help="Override a config key.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+def _flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+Json = Annotated[bool, _flag("--json", "Print the result as one JSON object.")]
+Result = Annotated[str | None, typer.Option(metavar="PATH", help="Also write that object, with `exit_code`, here.")]
 Shards = Annotated[str | None, typer.Option(metavar="PATH", help="Use these shards; needs no source and no Java.")]
 Bundle = Annotated[str | None, typer.Option(metavar="PATH", help="Use this bundle, not the published one.")]
 Input = Annotated[str, typer.Option(metavar="PATH", help=TABLE)]
 Output = Annotated[str, typer.Option(metavar="PATH", help="The Delta table to write.")]
 
 
-@app.command()
-def run(config: Config, shards: Shards = None, overrides: Overrides = None, json: Json = False) -> None:
-    """Run every stage, and publish the model if it passes the audit."""
-    execute("run", config, overrides, json, shards=shards)
-
-
-@app.command()
-def stats(config: Config, overrides: Overrides = None, json: Json = False) -> None:
-    """Fit statistics on the train rows."""
-    execute("stats", config, overrides, json)
-
-
-@app.command()
-def shards(config: Config, overrides: Overrides = None, json: Json = False) -> None:
-    """Write shuffled, packed rows for training."""
-    execute("shards", config, overrides, json)
-
-
-@app.command()
-def train(config: Config, shards: Shards = None, overrides: Overrides = None, json: Json = False) -> None:
-    """Train a model, and report its metrics."""
-    execute("train", config, overrides, json, shards=shards)
-
-
-@app.command()
-def export(config: Config, shards: Shards = None, overrides: Overrides = None, json: Json = False) -> None:
-    """Write the model as a self-contained bundle, without publishing it."""
-    execute("export", config, overrides, json, shards=shards)
-
-
-@app.command()
-def compare(
-    config: Config,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and train nothing.")] = False,
-    shards: Shards = None,
-    overrides: Overrides = None,
+def _shared(
+    config: Annotated[str, typer.Argument(metavar="CONFIG", help="The YAML config.")],
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="a.b=value", help="Override a config key.")
+    ] = None,
     json: Json = False,
+    result: Result = None,
+) -> None:
+    """What every job with a config takes."""
+
+
+def _dated(
+    date: Annotated[str | None, typer.Option(metavar="DAY", help="The day of the run; by default, today.")] = None,
+    cold_start: Annotated[bool, _flag("--cold-start", "Start from new weights and statistics.")] = False,
+    refresh_statistics: Annotated[
+        bool, _flag("--refresh-statistics", "Keep the weights, but fit statistics anew.")
+    ] = False,
+) -> list[str]:
+    """What a job that follows the config's `window` takes, as overrides."""
+    if cold_start and refresh_statistics:
+        raise typer.BadParameter("Give either --cold-start or --refresh-statistics.")
+    start = "cold" if cold_start else "refresh" if refresh_statistics else None
+    return [f"window.{key}={value}" for key, value in (("date", date), ("start", start)) if value is not None]
+
+
+def _job(dated: bool = False) -> Callable[[Callable[..., None]], None]:
+    """Make a command of a function that only declares the job's own options and help."""
+
+    def register(declared: Callable[..., None]) -> None:
+        name, groups = declared.__name__, [declared, *([_dated] if dated else []), _shared]
+
+        def command(config: str, overrides: list[str] | None, json: bool, result: str | None, **own: Any) -> None:
+            window = _dated(**{key: own.pop(key) for key in inspect.signature(_dated).parameters}) if dated else []
+            # A user's own encoder or backbone may lie beside the config, or in the working folder.
+            sys.path += [os.path.dirname(os.path.abspath(config)), os.getcwd()]
+            execute(name, partial(run_job, name, config, [*(overrides or ()), *window], **own), json, result)
+
+        options = [own for group in groups for own in inspect.signature(group).parameters.values()]
+        command.__signature__ = inspect.Signature([own.replace(kind=own.KEYWORD_ONLY) for own in options])  # type: ignore[attr-defined]
+        command.__annotations__ = {own.name: own.annotation for own in options}
+        app.command(name, help=declared.__doc__)(command)
+
+    return register
+
+
+@_job(dated=True)
+def run(
+    shards: Shards = None,
+    accept_drift: Annotated[bool, _flag("--accept-drift", "Go on although a day has drifted.")] = False,
+) -> None:
+    """Run every stage, and publish the model if it passes the checks."""
+
+
+@_job(dated=True)
+def stats() -> None:
+    """Fit statistics on the train rows."""
+
+
+@_job(dated=True)
+def shards() -> None:
+    """Write shuffled, packed rows for training."""
+
+
+@_job(dated=True)
+def train(shards: Shards = None) -> None:
+    """Train a model, and report its metrics."""
+
+
+@_job(dated=True)
+def export(shards: Shards = None) -> None:
+    """Write the model as a self-contained bundle, without publishing it."""
+
+
+@_job(dated=True)
+def compare(
+    dry_run: Annotated[bool, _flag("--dry-run", "List the runs, and train nothing.")] = False, shards: Shards = None
 ) -> None:
     """Tune and rank encoders on your data, and recommend one."""
-    execute("compare", config, overrides, json, dry_run=dry_run, shards=shards)
 
 
-@app.command()
+@_job()
 def audit(
-    config: Config,
     serving_log: Annotated[str | None, typer.Option(metavar="PATH", help=f"What a service logged. {TABLE}")] = None,
     bundle: Bundle = None,
-    overrides: Overrides = None,
-    json: Json = False,
 ) -> None:
     """Check a bundle against its training, or a service's log against the bundle and the source."""
-    execute("audit", config, overrides, json, bundle=bundle, serving_log=serving_log)
 
 
-@app.command()
+@_job()
 def drift(
-    config: Config,
     input: Annotated[str | None, typer.Option(metavar="PATH", help=f"{TABLE} By default, the source.")] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Only rows from this time on.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Only rows before this time.")] = None,
     bundle: Bundle = None,
-    overrides: Overrides = None,
-    json: Json = False,
 ) -> None:
     """Compare a table with the rows that the model was trained on."""
-    execute("drift", config, overrides, json, input=input, since=since, until=until, bundle=bundle)
 
 
-@app.command()
-def score(
-    config: Config, input: Input, output: Output, bundle: Bundle = None, overrides: Overrides = None, json: Json = False
-) -> None:
+@_job()
+def score(input: Input, output: Output, bundle: Bundle = None) -> None:
     """Score a table on Spark."""
-    execute("score", config, overrides, json, input=input, output=output, bundle=bundle)
 
 
-@app.command()
+@_job()
 def transform(
-    config: Config,
     input: Input,
     output: Output,
     views: Annotated[list[str] | None, typer.Option("--as", metavar="VIEW", help=VIEWS)] = None,
     bundle: Bundle = None,
-    overrides: Overrides = None,
-    json: Json = False,
 ) -> None:
     """Write a table's z-scores, bucket ids or embeddings, for another model to use."""
-    execute("transform", config, overrides, json, input=input, output=output, views=views or (), bundle=bundle)
+
+
+@_job()
+def status() -> None:
+    """Show the current model and the earlier ones."""
+
+
+@_job()
+def rollback(
+    to: Annotated[
+        int | None, typer.Option(metavar="RELEASE", help="A number from `status`; by default, the last.")
+    ] = None,
+) -> None:
+    """Make an earlier model the current one."""
+
+
+@_job()
+def clean(
+    dry_run: Annotated[bool, _flag("--dry-run", "List what would go, and remove nothing.")] = False,
+    keep: Annotated[int, typer.Option(min=1, help="Keep this many releases, and all that they need.")] = 3,
+    hours: Annotated[float, typer.Option(min=0, max=1e6, help="Keep whatever is younger than this.")] = 48,
+) -> None:
+    """Remove old results from `output`."""
 
 
 def main() -> None:

@@ -68,8 +68,8 @@ def _find_shards(workspace: Workspace, plan: "Plan", given: str | None) -> dict[
 
 
 def _store(output: str, matrix: "Matrix") -> dict[str, Any]:
+    from fieldwise.small_tables import SmallTable
     from jobs.report.comparison import render_comparison
-    from pipelines.small_tables import write_table
 
     summary, table = matrix.summary(), matrix.table()
     if all(line["mean_auc"] is None for line in summary["ranking"]) and len(summary["failed"]) >= summary["runs"]:
@@ -77,7 +77,7 @@ def _store(output: str, matrix: "Matrix") -> dict[str, Any]:
     stage = Stage(output, "comparisons", FORMAT_VERSION, summary, table.to_pylist())
     if not stage.finished():
         with stage.attempt() as folder:
-            write_table(f"{folder}/table", table)
+            SmallTable(f"{folder}/table").replace(table)
             storage.write_bytes(f"{folder}/report.html", render_comparison(summary).encode())
             write_manifest(folder, summary)
     folder = stage.finished()[0]

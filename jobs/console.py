@@ -5,56 +5,64 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+from fieldwise import storage
 from fieldwise.errors import FieldwiseError, GateError, InputError
+from fieldwise.s3 import switch_off_instance_metadata
 
+_UNFINISHED = FieldwiseError("The job has not ended, or it was killed.")
 _PACKAGES = ("fieldwise", "pipelines", "encoders", "training", "expectations", "jobs")
-_SPARK = ("pyspark", "py4j", "delta", "deltalake", "great_expectations", "pandas", "jinja2", "plotly")
+_SPARK = ("pyspark", "py4j", "delta", "great_expectations", "pandas", "jinja2", "plotly")
 _EXTRA_WITH = dict.fromkeys(_SPARK, "spark")
 _EXTRA_WITH |= dict.fromkeys(("torch", "onnx", "onnxscript", "numba", "scipy", "tensorboardX"), "train")
 
 
-def execute(name: str, config: str, overrides: Sequence[str] | None, as_json: bool, **arguments: Any) -> None:
+def execute(name: str, work: Callable[[], Any], as_json: bool, result_file: str | None) -> None:
     # Java, Horovod and Petastorm all print to standard output, so the real one is set aside for the result.
     stdout = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     log_progress()
+    switch_off_instance_metadata()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so that attempts are removed
-    job = import_module(f"jobs.{name}")
     try:
-        result = _run(job, config, overrides or (), arguments)
-    except FieldwiseError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _write_result(result_file, _UNFINISHED.to_report())  # no earlier success may outlive a job that is killed
+        if (result := work()) is None:  # only rank 0 has one
+            return
+        _write_result(result_file, result | {"exit_code": exit_code(result)})
+    except Exception as error:
+        report = _explained(error).to_report()
+        print(f"Error: {report['error']}", file=sys.stderr)
         if as_json:
-            print(json.dumps(error.to_report()), file=stdout, flush=True)
-        sys.exit(error.exit_code)
-    if result is not None:  # only rank 0 has one
-        print(json.dumps(result, allow_nan=False) if as_json else job.describe(result), file=stdout, flush=True)
-        sys.exit(exit_code(result))
+            print(json.dumps(report), file=stdout, flush=True)
+        with suppress(OSError, FieldwiseError):
+            _write_result(result_file, report)
+        sys.exit(report["exit_code"])
+    text = json.dumps(result, allow_nan=False) if as_json else import_module(f"jobs.{name}").describe(result)
+    print(text, file=stdout, flush=True)
+    sys.exit(exit_code(result))
 
 
 def exit_code(result: dict[str, Any]) -> int:
     return GateError.exit_code if result.get("passed") is False else 0
 
 
-def _run(job: Any, config: str, overrides: Sequence[str], arguments: dict[str, Any]) -> dict[str, Any] | None:
-    from fieldwise.config import load_config
-    from jobs.workspace import Workspace
+def _explained(error: Exception) -> FieldwiseError:
+    if isinstance(error, ModuleNotFoundError) and (extra := _EXTRA_WITH.get(str(error.name).partition(".")[0])):
+        return InputError(f"This job needs {error.name}. Install Fieldwise with its `{extra}` extra.")
+    return FieldwiseError.of(error, "Fieldwise did not foresee this.")
 
-    # A user's own encoder or backbone may lie beside the config, or in the working folder.
-    sys.path += [os.path.dirname(os.path.abspath(config)), os.getcwd()]
-    try:
-        with Workspace(load_config(config, overrides)) as workspace:
-            return job.run(workspace, **arguments)
-    except OSError as error:
-        raise FieldwiseError(str(error)) from error
-    except ModuleNotFoundError as error:
-        if extra := _EXTRA_WITH.get(str(error.name)):
-            raise InputError(f"This job needs {error.name}. Install Fieldwise with its `{extra}` extra.") from None
-        raise
+
+def _write_result(location: str | None, result: dict[str, Any]) -> None:
+    if location and not _launcher_rank():
+        storage.write_bytes(storage.absolute(location), storage.to_json(result))
+
+
+def _launcher_rank() -> int:
+    return int(os.environ.get("HOROVOD_RANK") or ("LOCAL_RANK" in os.environ and os.environ.get("RANK")) or 0)
 
 
 def log_progress() -> None:

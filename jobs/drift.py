@@ -1,17 +1,22 @@
 """`fieldwise drift`"""
 
 import logging
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fieldwise import storage
+from fieldwise.bundle import Bundle
 from fieldwise.columns import require_columns
 from fieldwise.drift import drift_values, measure_drift
 from fieldwise.errors import InputError
-from fieldwise.settings import TimeRange, validated
+from fieldwise.settings import DriftSettings, TimeRange, validated
 from fieldwise.stages import Stage
 from jobs.verdicts import describe_verdict, read_verdict, store_verdict
 from jobs.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pipelines.scan import Table
 
 FORMAT_VERSION = 1
 
@@ -25,32 +30,46 @@ def run(
     since: str | None = None,
     until: str | None = None,
 ) -> dict[str, Any]:
-    from expectations.drift import judge_drift
-    from pipelines.scoring import BundleOnWorkers
     from pipelines.snapshot import pin_like
     from pipelines.source import open_table, with_omitted_nulls
-    from pipelines.summaries import summarise_columns
 
     config, model = workspace.config, workspace.bundle(bundle)
-    stats, shared = model.statistics, BundleOnWorkers.of(model)
-    period = _period(config.drift.time or config.split.time, since, until)
+    stats = model.statistics
+    period = _period(config.drift.time or config.split.time or (config.window and config.window.time), since, until)
     fields = [*stats.numeric, *stats.categorical]
     snapshot = pin_like(config.source, storage.absolute(input), workspace.spark) if input else workspace.snapshot
     table = with_omitted_nulls(open_table(workspace.spark, snapshot), snapshot, fields)
     require_columns([*fields, *([period.column] if period else [])], table.columns, snapshot.name)
 
     log.info("Comparing %s with the train rows", snapshot.name)
+    stage = Stage(config.output, "drift", FORMAT_VERSION, stats.id, snapshot.fingerprint, since, until)
+    folder = check_drift(table, model, fields, config.drift, stage, period)
+    snapshot.check_unchanged()
+    return read_verdict(folder)
+
+
+def check_drift(
+    table: "Table",
+    bundle: Bundle,
+    fields: Sequence[str],
+    settings: DriftSettings,
+    stage: Stage,
+    period: TimeRange | None = None,
+) -> str:
+    """Returns the verdict's folder."""
+    from expectations.drift import judge_drift
+    from pipelines.scoring import BundleOnWorkers
+    from pipelines.summaries import summarise_columns
+
+    stats, shared = bundle.statistics, BundleOnWorkers.of(bundle)
     summaries = summarise_columns(
         table, fields, stats.numeric, lambda: partial(drift_values, shared.load().statistics), period
     )
-    snapshot.check_unchanged()
-    lines, first = measure_drift(stats, summaries, config.drift), summaries[fields[0]]
-    with Stage(
-        config.output, "drift", FORMAT_VERSION, stats.id, snapshot.fingerprint, since, until
-    ).attempt() as folder:
-        verdict = judge_drift(lines, len(fields), first.count + first.missing, config.drift.min_rows, folder)
+    lines, first = measure_drift(stats, summaries, settings), summaries[fields[0]]
+    with stage.attempt() as folder:
+        verdict = judge_drift(lines, len(fields), first.count + first.missing, settings.min_rows, folder)
         store_verdict(folder, verdict, stats_id=stats.id, fields=lines)
-    return read_verdict(folder)
+    return folder
 
 
 def _period(column: str | None, since: str | None, until: str | None) -> TimeRange | None:

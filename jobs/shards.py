@@ -1,18 +1,21 @@
 """`fieldwise shards`"""
 
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fieldwise.errors import GateError
 from fieldwise.packing import Packer
 from fieldwise.shards import FORMAT_VERSION, STATISTICS, Shards
 from fieldwise.split import Split
-from fieldwise.stages import Stage, read_manifest, write_manifest
+from fieldwise.stages import Stage, key_of, read_manifest, relative, write_manifest
 from fieldwise.statistics import Statistics
 from fieldwise.vocabulary import Vocabulary
 from jobs.gate import check_gate, ensure_gate
-from jobs.stats import ensure_stats, stats_stage
+from jobs.stats import ensure_stats
 from jobs.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pipelines.scan import Table
 
 MAX_SLICE_VALUES = 1000
 
@@ -21,34 +24,45 @@ log = logging.getLogger(__name__)
 
 def ensure_shards(workspace: Workspace) -> Shards:
     """The shards with the gate's verdict beside them, both made now if need be."""
-    ensure_gate(workspace, shards := ensure_shard_table(workspace))
+    shards = ensure_shard_table(workspace)
+    ensure_gate(shards, workspace.config, lambda: _rows_to_pack(workspace, shards.statistics))
     return shards
+
+
+def _rows_to_pack(workspace: Workspace, stats: Statistics) -> "Table":
+    cycle = workspace.cycle
+    return cycle.rows_of(cycle.days_to_pack(stats)) if cycle else workspace.table
 
 
 def ensure_shard_table(workspace: Workspace) -> Shards:
     config, stats_folder = workspace.config, ensure_stats(workspace)
-    fitted = read_manifest(stats_folder)
-    settings = config.model_dump(include={"keep_negatives", "metrics"})
-    stage = Stage(config.output, "shards", FORMAT_VERSION, stats_stage(workspace).key, fitted["stats_id"], settings)
+    stats = Statistics.load(stats_folder)
+    inputs = [key_of(stats_folder), stats.id, config.model_dump(include={"keep_negatives", "metrics"})]
+    if cycle := workspace.cycle:
+        days = cycle.days_to_pack(stats)
+        rows, inputs = cycle.rows_by_split(days), [*inputs, cycle.fingerprint(days)]
+    else:
+        rows = read_manifest(stats_folder)["rows"]
+    stage = Stage(config.output, "shards", FORMAT_VERSION, *inputs)
     if finished := stage.finished():
         return Shards.open(finished[0])
     from pipelines.delta_tables import commit_shard_files
     from pipelines.shards import write_shards
     from pipelines.statistics import count_values
 
-    source, stats, names = workspace.table, Statistics.load(stats_folder), list(dict.fromkeys(config.metrics.slices))
+    source, names = _rows_to_pack(workspace, stats), list(dict.fromkeys(config.metrics.slices))
     split = Split.of(config, source.columns)
-    log.info("Writing shards: %s rows", f"{sum(fitted['rows'].values()):,}")
+    log.info("Writing shards: %s rows", f"{sum(rows.values()):,}")
     counts = count_values(source, names, stats.numeric, MAX_SLICE_VALUES) if names else []
     slices = [Vocabulary.from_counts(*pair, 1, MAX_SLICE_VALUES, None) for pair in zip(names, counts, strict=True)]
     packer = Packer(stats.rules, config.label, config.weight, config.metrics.group, slices)
     with stage.attempt() as table:
-        files = write_shards(source, table, packer, split, fitted["rows"], config.keep_negatives)
+        files = write_shards(source, table, packer, split, rows, config.keep_negatives)
         commit_shard_files(workspace.spark(), table)
         stats.save(f"{table}/{STATISTICS}")  # a copy, so that the folder is all that a GPU host needs
         workspace.snapshot.check_unchanged()
         shards = Shards(table, stage.key, stats.id, packer.layout, config.keep_negatives, packer.slice_values(), files)
-        write_manifest(table, shards.manifest())
+        write_manifest(table, shards.manifest() | {"statistics": relative(config.output, stats_folder)})
     return shards
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from fieldwise import statistics
 from fieldwise.errors import InputError, did_you_mean
 from fieldwise.split import Split
-from fieldwise.stages import Stage, write_manifest
+from fieldwise.stages import Stage, relative, write_manifest
 from fieldwise.statistics import Statistics
 from jobs.workspace import Workspace
 
@@ -14,10 +14,17 @@ log = logging.getLogger(__name__)
 
 
 def stats_stage(workspace: Workspace) -> Stage:
-    config = workspace.config
+    config, cycle = workspace.config, workspace.cycle
     settings = config.model_dump(include={"label", "key", "weight", "numeric", "categorical", "split", "statistics"})
-    time_zone = config.spark.conf.get("spark.sql.session.timeZone")  # `source.where` reads times in it
-    return Stage(config.output, "stats", statistics.FORMAT_VERSION, workspace.snapshot.fingerprint, settings, time_zone)
+    if cycle:
+        rows: Any = [
+            cycle.fingerprint(cycle.days_in("train")),
+            cycle.window.describe(),
+            cycle.frozen and cycle.frozen.id,
+        ]
+    else:
+        rows = [workspace.snapshot.fingerprint, config.spark.conf.get("spark.sql.session.timeZone")]  # for `where`
+    return Stage(config.output, "stats", statistics.FORMAT_VERSION, rows, settings)
 
 
 def ensure_stats(workspace: Workspace) -> str:
@@ -48,12 +55,17 @@ def ensure_stats(workspace: Workspace) -> str:
     }
     log.info("Fitting statistics: %d numeric and %d categorical fields", len(fields.numeric), len(fields.categorical))
     with stage.attempt() as folder:
-        fit = fit_statistics(workspace.table, fields, config.label, split, origin)
-        split.check_shares(fit.rows)
-        fit.statistics.save(folder)
-        write_statistics_table(workspace.spark(), fit.statistics, f"{folder}/table")
+        if cycle := workspace.cycle:
+            fitted, days = cycle.fit_statistics(origin)
+            manifest: dict[str, Any] = {"days": [relative(config.output, day) for day in days]}
+        else:
+            fit = fit_statistics(workspace.table, fields, config.label, split, origin)
+            split.check_shares(fit.rows)
+            fitted, manifest = fit.statistics, {"rows": fit.rows, "days": []}
+        fitted.save(folder)
+        write_statistics_table(workspace.spark(), fitted, f"{folder}/table")
         snapshot.check_unchanged()
-        write_manifest(folder, {"stats_id": fit.statistics.id, "rows": fit.rows})
+        write_manifest(folder, {"stats_id": fitted.id, **manifest})
     return folder
 
 

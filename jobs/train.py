@@ -1,22 +1,28 @@
 """`fieldwise train`"""
 
 import json
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.settings import TrainSettings
+from fieldwise import storage
+from fieldwise.errors import FieldwiseError, InputError, listing
+from fieldwise.settings import ModelSettings, TrainSettings
 from fieldwise.shards import Shards
+from fieldwise.stages import resolve
 from jobs.gate import check_gate
 from jobs.shards import ensure_shards
 from jobs.workspace import Workspace
 
 if TYPE_CHECKING:
     from training.engines import Engine
-    from training.runs import StoredModel
+    from training.runs import Parent, StoredModel
 
 
-def ensure_model(workspace: Workspace, shards_path: str | None) -> "StoredModel | None":
-    """The trained model. Under `horovodrun` or `torchrun`, ranks other than 0 get None."""
+def ensure_model(
+    workspace: Workspace, shards_path: str | None, before: Callable[[], None] = lambda: None
+) -> "StoredModel | None":
+    """The trained model. Under `horovodrun` or `torchrun`, ranks other than 0 get None, and skip `before`."""
     from jobs.launch.local import check_launchable, launch_ranks
     from training.engines import launcher_engine, start_engine
     from training.model import resolve_settings
@@ -29,20 +35,36 @@ def ensure_model(workspace: Workspace, shards_path: str | None) -> "StoredModel 
         engine = start_engine(train.model_copy(update={"engine": launched}))
         _check_agrees(train, "workers", engine.size)
         train = train.model_copy(update={"engine": launched, "workers": engine.size})
-    else:
-        check_launchable(train)
+    elif train.launcher == "local" and not storage.exists(f"{config.output}/models"):
+        check_launchable(train)  # with models there, another host may have trained this one
 
-    shards = _find_shards(workspace, shards_path, engine)
-    check_gate(shards)
-    run = Run(config.output, shards, config.model, train)
+    def plan() -> dict[str, Any]:
+        # Leaving the workspace gives a cluster's executors back before hours of training.
+        with nullcontext() if train.launcher == "spark" else workspace:
+            model, parent = _starting_point(workspace)
+            before()
+            shards = Shards.open(shards_path) if shards_path else ensure_shards(workspace)
+        check_gate(shards)
+        return Run(config.output, shards, model, train, parent).to_json()
+
+    run = Run.from_json(_on_rank_zero(plan, engine) if engine else plan())
     stage = run.stage()
     if engine:
         if not engine.share("finished" if stage.finished() else ""):
             train_rank(run, engine)
         engine.close()
+    elif not stage.finished() and train.launcher == "spark":
+        from jobs.launch.spark import launch_on_spark
+
+        launch_on_spark(workspace.spark(), run)
     elif not stage.finished():
+        check_launchable(train)
         launch_ranks(run)
-    return None if engine and engine.rank else StoredModel(config.output, stage.finished()[0], shards)
+    if engine and engine.rank:
+        return None
+    if not (finished := stage.finished()):
+        raise InputError(f"Training ended, but {config.output} has no model. Every host must share that location.")
+    return StoredModel(config.output, finished[0], run.shards)
 
 
 def _check_agrees(train: TrainSettings, key: str, launched: str | int) -> None:
@@ -50,25 +72,31 @@ def _check_agrees(train: TrainSettings, key: str, launched: str | int) -> None:
         raise InputError(f"`train.{key}` is {getattr(train, key)}, but the launcher gives {launched}. Make them agree.")
 
 
-def _find_shards(workspace: Workspace, path: str | None, engine: "Engine | None") -> Shards:
-    found: dict[str, Any] = {"table": path}
-    if path is None and not (engine and engine.rank):
-        try:
-            with workspace:  # leaving it gives a cluster's executors back before hours of training
-                found = {"table": ensure_shards(workspace).table}
-        except FieldwiseError as error:
-            if not engine:
-                raise
-            found = error.to_report()
-    # The other ranks have waited for rank 0, and must share its fate.
-    found = json.loads(engine.share(json.dumps(found))) if engine else found
-    if "error" in found:
+def _starting_point(workspace: Workspace) -> tuple[ModelSettings, "Parent | None"]:
+    from training.runs import Parent, StoredModel, settings_after
+
+    config, cycle = workspace.config, workspace.cycle
+    if not cycle or not cycle.parent:
+        return config.model, None
+    stored = StoredModel(config.output, resolve(config.output, cycle.parent.model))
+    return settings_after(stored, config.model), Parent(cycle.parent.model, refreshed=cycle.start == "refresh")
+
+
+def _on_rank_zero(work: Callable[[], dict[str, Any]], engine: "Engine") -> dict[str, Any]:
+    """The other ranks wait for the result, and share rank 0's fate."""
+    try:
+        found = {} if engine.rank else work()
+    except FieldwiseError as error:
+        found = error.to_report()
+    if "error" in (found := json.loads(engine.share(json.dumps(found)))):
         raise FieldwiseError.from_report(found)
-    return Shards.open(found["table"])
+    return found
 
 
 def summarise(model: "StoredModel") -> dict[str, Any]:
-    return {key: model.manifest[key] for key in ("stats_id", "metrics", "speed")} | {"model": model.folder}
+    return {key: model.manifest[key] for key in ("stats_id", "metrics", "speed", "warm_start")} | {
+        "model": model.folder
+    }
 
 
 def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:
@@ -78,6 +106,11 @@ def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | Non
 
 def describe(result: dict[str, Any]) -> str:
     lines = []
+    if start := result["warm_start"]:
+        moved = "{mean:.2g} on average and {max:.2g} at most".format(**start["prediction_shift"])
+        changes = [f"{key} {listing(start[key])}" for key in ("added", "retired") if start[key]]
+        cause = ", ".join(["new statistics" if start["refreshed"] else "frozen statistics", *changes])
+        lines.append(f"Start:  warm, with {cause}; before training, predictions moved by {moved}")
     for split, metrics in result["metrics"].items():
         names = {"auc": "AUC", "gauc": "GAUC", "logloss": "log loss"}
         figures = [f"{name} {metrics[key]:.4f}" for key, name in names.items() if metrics.get(key) is not None]

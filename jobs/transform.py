@@ -10,7 +10,7 @@ DEFAULT_VIEWS = ("z", "id")
 
 
 def run(
-    workspace: Workspace, input: str, output: str, bundle: str | None = None, views: Sequence[str] = ()
+    workspace: Workspace, input: str, output: str, bundle: str | None = None, views: Sequence[str] | None = None
 ) -> dict[str, Any]:
     from pipelines.scoring import view_outputs
 

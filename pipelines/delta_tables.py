@@ -31,7 +31,7 @@ def write_statistics_table(spark: SparkSession, statistics: Statistics, location
     shared["split"] = json.dumps(origin["split"])
     lines = [{"field": name, "kind": "numeric", **field.describe()} for name, field in statistics.numeric.items()]
     lines += [
-        {"field": name, "kind": "categorical", "count": statistics.rows - field.missing, **field.describe()}
+        {"field": name, "kind": "categorical", "count": field.rows - field.missing, **field.describe()}
         for name, field in statistics.categorical.items()
     ]
     table = pa.Table.from_pylist([line | shared for line in lines], _STATISTICS)

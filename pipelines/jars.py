@@ -1,4 +1,4 @@
-"""Java, and Delta's jars: fetched once, so that later jobs need no network."""
+"""Java, and the jars for Delta and S3: fetched once, so that later jobs need no network."""
 
 import logging
 import os
@@ -28,6 +28,15 @@ def find_java() -> str:
 def delta_jars() -> list[str]:
     release, spark_release = version("delta-spark"), ".".join(pyspark.__version__.split(".")[:2])
     return [cached_jar("io.delta", name, release) for name in (f"delta-spark_{spark_release}_2.13", "delta-storage")]
+
+
+def s3_jars() -> list[str]:
+    """The Hadoop of this Spark's line, with the AWS libraries that it was built against."""
+    return [
+        cached_jar("org.apache.hadoop", "hadoop-aws", "3.5.0"),
+        cached_jar("software.amazon.awssdk", "bundle", "2.35.4"),
+        cached_jar("software.amazon.s3.analyticsaccelerator", "analyticsaccelerator-s3", "1.3.1"),
+    ]
 
 
 def cached_jar(group: str, artifact: str, release: str) -> str:

@@ -26,7 +26,7 @@ def key_parts(text: str, key: Sequence[str]) -> dict[str, str]:
 
 def count_shared_keys(table: Table, key: Sequence[str], split: Split) -> int:
     """The keys that occur in more than one split."""
-    if split.settings.by_hash and set(split.columns) <= set(key):
+    if split.by_hash and set(split.columns) <= set(key):
         return 0  # equal keys hash alike
 
     def sides(_: int, blocks: Iterator[pa.Table]) -> Batches:

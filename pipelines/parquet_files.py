@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -44,7 +45,7 @@ class Wanted:
 class ParquetFiles:
     rows: DataFrame
     partitions: Sequence[str]
-    whole_files: Sequence[str] = ()  # if the table is known to be all rows of just these
+    known_files: Mapping[str, Mapping[str, Any]] | None = None  # all that count, with their partition values
     wanted: Wanted | None = None
 
     @property
@@ -54,13 +55,16 @@ class ParquetFiles:
     @cached_property
     def files(self) -> list[ParquetFile]:
         """Spark says which files count, with their rows and partition values; no column is read for that."""
-        if 0 < len(self.whole_files) <= FEW_FILES and not self.partitions:
-            return [ParquetFile(location, _count_rows(location), {}) for location in sorted(self.whole_files)]
+        if self.known_files is not None:
+            locations = sorted(self.known_files)
+            with ThreadPoolExecutor(FEW_FILES) as pool:
+                counted = zip(locations, pool.map(_count_rows, locations), strict=True)
+            return [ParquetFile(location, rows, self.known_files[location]) for location, rows in counted]
         keys = [F.col(quoted(name)) for name in self.partitions]
         listed = self.rows.groupBy(self.rows.metadataColumn("_metadata")["file_path"], *keys).count().toArrow()
         paths, *values, rows = (column.to_pylist() for column in listed.columns)
         files = [
-            ParquetFile(_location(path), count, dict(zip(self.partitions, own, strict=True)))
+            ParquetFile(file_location(path), count, dict(zip(self.partitions, own, strict=True)))
             for path, count, *own in zip(paths, rows, *values, strict=True)
         ]
         return sorted(files, key=lambda file: file.location)
@@ -82,7 +86,7 @@ class ParquetFiles:
         return scan_in_tasks(spark, schema, [partial(_read_pieces, own, schema, self.wanted) for own in pieces])
 
 
-def _location(uri: str) -> str:
+def file_location(uri: str) -> str:
     location = unquote(uri)
     return "/" + location.removeprefix("file:").lstrip("/") if location.startswith("file:") else location
 

@@ -13,9 +13,10 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from fieldwise import s3
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import SparkSettings
-from pipelines.jars import delta_jars, find_java
+from pipelines.jars import delta_jars, find_java, s3_jars
 
 _EVERYWHERE = {
     "spark.app.name": "fieldwise",
@@ -36,6 +37,7 @@ _ON_ONE_MACHINE = {
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
     "spark.databricks.delta.snapshotPartitions": "1",
 }
+_LISTS = {"spark.jars": ",", "spark.sql.extensions": ",", "spark.driver.extraClassPath": os.pathsep}
 # Error classes of Spark and Delta that mean the data is at fault, so that a retry cannot help.
 _BAD_DATA = re.compile(
     r"\[(CANNOT_READ_FILE_FOOTER|CANNOT_MERGE_\w+|CAST_\w+|DIVIDE_BY_ZERO|COLUMN_ALREADY_EXISTS|PARQUET_\w+"
@@ -43,9 +45,10 @@ _BAD_DATA = re.compile(
 )
 
 
-def start_spark(settings: SparkSettings) -> SparkSession:
+def start_spark(settings: SparkSettings, uses_s3: bool = False) -> SparkSession:
     """A new session. Under `spark-submit`, that command chooses the master and the jars."""
-    conf: dict[str, Any] = dict(_EVERYWHERE)
+    conf: dict[str, Any] = _EVERYWHERE | (s3.spark_conf() if uses_s3 else {})
+    conf["spark.executorEnv.AWS_EC2_METADATA_DISABLED"] = os.environ.get("AWS_EC2_METADATA_DISABLED", "true")
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         find_java()
         quiet = Path(__file__).with_name("log4j2.properties").as_uri()
@@ -55,17 +58,19 @@ def start_spark(settings: SparkSettings) -> SparkSession:
             conf |= _ON_ONE_MACHINE
             os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
             os.environ["PYSPARK_PYTHON"] = sys.executable
+            if uses_s3:  # on the class path, since `spark.jars` would copy their 600 MB at every start
+                conf["spark.driver.extraClassPath"] = os.pathsep.join(s3_jars())
         conf["spark.jars"] = ",".join(delta_jars())
     for key, value in settings.conf.items():
         # A user's jars and extensions join Delta's rather than replace them.
-        conf[key] = f"{conf[key]},{value}" if key in ("spark.jars", "spark.sql.extensions") and key in conf else value
+        conf[key] = f"{conf[key]}{_LISTS[key]}{value}" if key in _LISTS and key in conf else value
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
     try:
         return SparkSession.builder.config(map=conf).getOrCreate()
     except (PySparkException, Py4JJavaError) as error:
         raise InputError(
-            f"Spark did not start: {_root_cause(error)}. "
+            f"Spark did not start: {root_cause(error)}. "
             "Check `spark.master`, `spark.conf`, and that Java is 17 or later."
         ) from error
 
@@ -80,21 +85,21 @@ def spark_errors() -> Iterator[None]:
         if raised := re.search(r"fieldwise\.errors\.InputError: (.*)", text):
             raise InputError(raised[1]) from error
         if re.search("Malformed records|INVALID_JSON_", text):
-            problem = _root_cause(error).partition(":")[0]  # the rest may quote a row
+            problem = root_cause(error).partition(":")[0]  # the rest may quote a row
             raise InputError(
                 f"A line of JSON is malformed or cut short ({problem}). Write one object a line."
             ) from error
         if found := _BAD_DATA.search(text):
             merging = "CANNOT_MERGE" in found[1]
             remedy = "Give each column one type in all files." if merging else "Correct the data or `source.where`."
-            cause = _root_cause(error) if merging else found[0][:600].rstrip(".")
+            cause = root_cause(error) if merging else found[0][:600].rstrip(".")
             raise InputError(f"Spark cannot read the data: {cause}. {remedy}") from error
         raise FieldwiseError(
-            f"Spark failed: {_root_cause(error)}. Set spark.log.level under `spark.conf` for more."
+            f"Spark failed: {root_cause(error)}. Set spark.log.level under `spark.conf` for more."
         ) from error
 
 
-def _root_cause(error: Exception) -> str:
+def root_cause(error: Exception) -> str:
     causes = re.findall(r"^(?:Caused by: |: )?(?:[\w$]+\.)*([\w$]+(?:Error|Exception): .*)", str(error), re.MULTILINE)
     return str(causes[-1] if causes else first_line(error))[:600].rstrip(".")
 
@@ -106,6 +111,11 @@ def first_line(error: Exception) -> str:
 def hadoop_path(location: str) -> str:
     """A location as Hadoop's file systems name it."""
     return re.sub("^s3://", "s3a://", location) if "://" in location else f"file://{location}"
+
+
+def literal_path(location: str) -> str:
+    """For Spark's readers, which would take some characters for a pattern."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", hadoop_path(location))
 
 
 def quoted(name: str) -> str:

@@ -1,5 +1,6 @@
 """Open a pinned source as a table, by the fastest route that gives exactly its rows."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -15,9 +16,9 @@ from pyspark.sql.types import LongType
 from fieldwise import storage
 from fieldwise.errors import InputError
 from pipelines.csv_files import CsvFiles
-from pipelines.parquet_files import ParquetFiles
+from pipelines.parquet_files import FEW_FILES, ParquetFiles
 from pipelines.scan import Scan, Table, scan_through_spark
-from pipelines.session import first_line, hadoop_path, quoted
+from pipelines.session import first_line, hadoop_path, literal_path, quoted
 from pipelines.snapshot import Snapshot, base_folder
 
 # Delta features that leave each file's rows and names as they are, or that `_files_are_the_table` checks further.
@@ -79,8 +80,18 @@ def open_table(session: Callable[[], SparkSession], snapshot: Snapshot) -> Table
         rows = _filter(rows, where)
         used = _condition(rows).references().toSeq()
         direct = direct and all(used.apply(place).name() in partitions for place in range(used.size()))
-    whole_files = [] if where else [file.location for file in snapshot.files]
-    return ParquetFiles(rows, partitions, whole_files) if direct else SparkRows(rows)
+    are_known = 0 < len(snapshot.files) <= FEW_FILES and not where and not partitions
+    known: dict[str, Any] | None = {file.location: {} for file in snapshot.files} if are_known else None
+    return ParquetFiles(rows, partitions, known) if direct else SparkRows(rows)
+
+
+def stored_schema(table: Table, columns: Collection[str]) -> list[Any]:
+    """With Delta's own names for the columns, which tell one that was renamed or made anew from the one before."""
+    assert isinstance(table, ParquetFiles | SparkRows)
+    index = _plan(table.rows).collectLeaves().head().relation().location()
+    is_delta = ".delta." in index.getClass().getName()
+    schema = json.loads(index.getSnapshot().metadata().schemaString() if is_delta else table.rows.schema.json())
+    return [field for field in schema["fields"] if field["name"] in columns]
 
 
 def with_omitted_nulls(table: Table, snapshot: Snapshot, columns: Iterable[str]) -> Table:
@@ -121,7 +132,7 @@ def _read_parquet(spark: SparkSession, snapshot: Snapshot) -> DataFrame:
 
 
 def _literal_paths(snapshot: Snapshot) -> list[str]:
-    return [re.sub(r"([\\*?\[\]{}])", r"\\\1", hadoop_path(file.location)) for file in snapshot.files]
+    return [literal_path(file.location) for file in snapshot.files]
 
 
 def _files_are_the_table(relation: Any) -> bool:

@@ -1,6 +1,7 @@
 """Fit statistics in one scan: a summary of each numeric field, and the counts of each category."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,10 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
+from fieldwise import storage
 from fieldwise.columns import to_labels
 from fieldwise.roles import FieldPlan
 from fieldwise.shards import SPLITS
@@ -20,8 +24,10 @@ from fieldwise.statistics import Statistics
 from fieldwise.summary import Summary, SummaryTree
 from fieldwise.vocabulary import count_tokens
 from pipelines.scan import Batches, Table
+from pipelines.session import hadoop_path, literal_path
 from pipelines.summaries import FAN_IN, SUMMARY_LINES, merge_summaries, summary_lines
 
+LINES = "lines"
 # A line is either a numeric field's summary or a categorical field's token with its count.
 _LINES = pa.schema([*SUMMARY_LINES, ("token", pa.string()), ("count", pa.int64())])
 _SIDES = -1  # the summary of the rows' split codes, which counts each split's rows and positives
@@ -34,19 +40,53 @@ class Fit:
 
 
 def fit_statistics(table: Table, fields: FieldPlan, label: str, split: Split, origin: Mapping[str, Any]) -> Fit:
-    scan = table.scan([*fields.names, label, *split.columns], fields.numeric)
+    with _scanned(table, fields, label, split) as (lines, tasks):
+        return _fit(lines, tasks, fields, origin)
+
+
+def store_summary(table: Table, fields: FieldPlan, label: str, folder: str, order: int) -> int:
+    """Write what `fit_from_summaries` needs of all of a table's rows, and return their number.
+
+    Categories keep their exact counts, however rare, since other summaries may add to them.
+    """
+    with _scanned(table, fields, label, None) as (lines, tasks):
+        summaries = _merged(lines, tasks, fields)
+        if fields.categorical:
+            totals = _token_totals(lines).withColumn("task", F.lit(order))
+            totals.write.mode("append").parquet(hadoop_path(f"{folder}/{LINES}"))
+    stored = [{"field": place, "task": order, "summary": own.to_bytes()} for place, own in summaries.items()]
+    with storage.writing(f"{folder}/{LINES}/summaries.parquet") as file:
+        pq.write_table(pa.Table.from_pylist(stored, _LINES), file, compression="zstd", write_statistics=False)
+    return summaries[_SIDES].count
+
+
+def fit_from_summaries(
+    spark: SparkSession, folders: Sequence[str], fields: FieldPlan, origin: Mapping[str, Any]
+) -> Fit:
+    """Their lines are merged as those of one scan's tasks are."""
+    lines = spark.read.schema(from_arrow_schema(_LINES)).parquet(*(literal_path(f"{own}/{LINES}") for own in folders))
+    return _fit(lines, len(folders), fields, origin)
+
+
+@contextmanager
+def _scanned(table: Table, fields: FieldPlan, label: str, split: Split | None) -> Iterator[tuple[DataFrame, float]]:
+    scan = table.scan([*fields.names, label, *(split.columns if split else ())], fields.numeric)
     lines = scan.map(partial(_summarise, fields, label, split), _LINES)
     if fields.categorical:
-        lines = lines.persist(StorageLevel.DISK_ONLY)  # read twice below, but scanned once
+        lines = lines.persist(StorageLevel.DISK_ONLY)  # read twice, but scanned once
     try:
-        summaries = merge_summaries(
-            lines.where(F.col("token").isNull()), range(_SIDES, len(fields.numeric)), scan.tasks
-        )
-        counted = lines.where(F.col("token").isNotNull())
-        counts = _top_tokens(counted, len(fields.categorical), fields.min_count, fields.max_size)
+        yield lines, scan.tasks
     finally:
         lines.unpersist()
 
+
+def _merged(lines: DataFrame, tasks: float, fields: FieldPlan) -> dict[int, Summary]:
+    return merge_summaries(lines.where(F.col("token").isNull()), range(_SIDES, len(fields.numeric)), tasks)
+
+
+def _fit(lines: DataFrame, tasks: float, fields: FieldPlan, origin: Mapping[str, Any]) -> Fit:
+    summaries = _merged(lines, tasks, fields)
+    counts = _top_tokens(lines, len(fields.categorical), fields.min_count, fields.max_size)
     sides = summaries[_SIDES]
     rows = {name: int(sides.counts[sides.values == code].sum()) for code, name in enumerate(SPLITS)}
     statistics = Statistics.assemble(
@@ -71,10 +111,10 @@ def count_values(table: Table, columns: Sequence[str], numeric: Collection[str],
     return _top_tokens(table.scan(columns, numeric).map(count, _LINES), len(columns), 1, most)
 
 
-def _summarise(fields: FieldPlan, label: str, split: Split, task: int, blocks: Iterator[pa.Table]) -> Batches:
+def _summarise(fields: FieldPlan, label: str, split: Split | None, task: int, blocks: Iterator[pa.Table]) -> Batches:
     trees = {place: SummaryTree(FAN_IN) for place in range(_SIDES, len(fields.numeric))}
     for block in blocks:
-        sides, labels = split.assign(block), to_labels(block[label], label)
+        sides, labels = split.assign(block) if split else np.full(len(block), TRAIN), to_labels(block[label], label)
         trees[_SIDES].add(Summary.of(sides.astype(np.float32), np.flatnonzero(labels)))
         train = np.flatnonzero(sides == TRAIN)
         positive = np.flatnonzero(labels[train])
@@ -93,13 +133,16 @@ def _token_lines(field: int, task: int, counts: pa.Table) -> pa.RecordBatch:
     return pa.record_batch([*numbers, pa.nulls(len(counts)), tokens, times], names=_LINES.names).cast(_LINES)
 
 
+def _token_totals(lines: DataFrame) -> DataFrame:
+    return lines.where(F.col("token").isNotNull()).groupBy("field", "token").agg(F.sum("count").alias("count"))
+
+
 def _top_tokens(lines: DataFrame, fields: int, min_count: int, most: int) -> list[pa.Table]:
     """Exact counts, cut down in Spark so that the driver never sees a field's long tail."""
     if not fields:
         return []
     is_missing = F.col("token") == ""
-    totals = lines.groupBy("field", "token").agg(F.sum("count").alias("count"))
     rank = F.row_number().over(Window.partitionBy("field").orderBy(is_missing.desc(), F.desc("count"), "token"))
-    frequent = totals.where(is_missing | (F.col("count") >= min_count)).withColumn("rank", rank)
+    frequent = _token_totals(lines).where(is_missing | (F.col("count") >= min_count)).withColumn("rank", rank)
     top = frequent.where(F.col("rank") <= most + 1).toArrow()
     return [top.filter(pc.field("field") == place).select(["token", "count"]) for place in range(fields)]

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
-from fieldwise.config import load_config
+import jobs
 from fieldwise.shards import SPLITS, Shards, read_row_group
-from jobs.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -34,8 +32,7 @@ def write_config(folder, **keys):
 
 def run_job(name, config, *overrides, **arguments):
     """A job in this process, on the tests' Spark session."""
-    with Workspace(load_config(config, overrides)) as workspace:
-        return import_module(f"jobs.{name}").run(workspace, **arguments)
+    return jobs.run_job(name, config, overrides, **arguments)
 
 
 def command(*arguments, **options):

@@ -4,14 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from fieldwise import storage
 from fieldwise.parity import Outputs, compare
 from fieldwise.probes import make_probes
 from fieldwise.scorer import Scorer
-from fieldwise.shards import SPLITS, Shards, damaged_shard, first_rows, raw_sample_path
+from fieldwise.shards import SPLITS, Shards, raw_sample_path, read_sample
 from training.model import ClickModel
 from training.reference import probabilities, score_tolerance
 
@@ -20,7 +18,7 @@ def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> pa.Tabl
     """A line for each field and for the score, on a sample of every split and on the probes, named in `rows`."""
     stats, layout = shards.statistics, shards.layout
     shards.check_files()
-    samples = [_read_sample(shards, split) for split in SPLITS if storage.exists(raw_sample_path(shards.table, split))]
+    samples = [read_sample(shards, split) for split in SPLITS if storage.exists(raw_sample_path(shards.table, split))]
     edges = {name: own for part in model.modules() for name, own in getattr(part, "raw_edges", {}).items()}
     probes = make_probes(stats, edges)
     cases = {"probes": (probes, stats.transform(probes), stats.ids(probes))}
@@ -39,13 +37,3 @@ def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> pa.Tabl
         compared = compare(stats, trained, served, tolerance)
         lines.append(compared.append_column("rows", [[name] * len(compared)]))
     return pa.concat_tables(lines)
-
-
-def _read_sample(shards: Shards, split: str) -> tuple[pa.Table, NDArray[np.int32]]:
-    """The raw values of a split's first rows, and those rows as the shards hold them."""
-    location = raw_sample_path(shards.table, split)
-    try:
-        raw = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location)), page_checksum_verification=True).read()
-    except (pa.ArrowException, OSError):
-        raise damaged_shard(location, "it is no readable Parquet file") from None
-    return raw, first_rows(shards, split, len(raw))

@@ -2,11 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
@@ -97,12 +97,19 @@ class Pass:
             start += group.rows
         return cls(shards.layout, pieces, np.diff(own_done), np.diff(done), seed and [*seed, rank + 1])
 
-    def batches(self, reader: Reader, device: torch.device | None = None) -> Iterator[Packed]:
+    def batches(self, reader: Reader, device: torch.device | None = None, first_step: int = 0) -> Iterator[Packed]:
+        """From `first_step` on. The rows of earlier windows are not read."""
+        passed = first_step - first_step % self._window_steps
+        windows, pieces = self._windows(device, passed), _after(self.pieces, int(self.step_rows[:passed].sum()))
+        with closing(self._filled(windows, pieces, reader)) as batches:
+            yield from islice(batches, first_step - passed, None)
+
+    @staticmethod
+    def _filled(windows: Iterator[_Window], pieces: Sequence[Piece], reader: Reader) -> Generator[Packed, None, None]:
         """Views of a window, while threads read the next ones' rows straight to their places."""
-        windows, free = self._windows(device), np.empty(0, np.int64)
-        filling: deque[_Window] = deque()
-        with closing(reader([piece.group for piece in self.pieces])) as groups, ThreadPoolExecutor(THREADS) as pool:
-            for piece in self.pieces:
+        free, filling = np.empty(0, np.int64), deque[_Window]()
+        with closing(reader([piece.group for piece in pieces])) as groups, ThreadPoolExecutor(THREADS) as pool:
+            for piece in pieces:
                 targets, wanted = [], piece.rows.stop - piece.rows.start
                 while wanted:
                     if not len(free):
@@ -118,14 +125,28 @@ class Pass:
             for window in chain(filling, windows):
                 yield from window.batches()
 
-    def _windows(self, device: torch.device | None) -> Iterator[_Window]:
-        row_bytes, generator = 4 * self.layout.words, np.random.default_rng(self.seed)
-        steps = max(1, WINDOW_BYTES // (row_bytes * self.step_rows.max(initial=1)))
-        for start in range(0, len(self.step_rows), steps):
-            sizes = self.step_rows[start : start + steps]
-            size = int(sizes.sum())
-            rows = allocate(size * row_bytes, device).view(np.int32).reshape(size, self.layout.words)
-            yield _Window(rows, sizes, np.arange(size) if self.seed is None else _deal(sizes, generator), [])
+    @property
+    def _window_steps(self) -> int:
+        return max(1, WINDOW_BYTES // (4 * self.layout.words * int(self.step_rows.max(initial=1))))
+
+    def _windows(self, device: torch.device | None, first_step: int) -> Iterator[_Window]:
+        generator, words = np.random.default_rng(self.seed), self.layout.words
+        for start in range(0, len(self.step_rows), self._window_steps):
+            sizes = self.step_rows[start : start + self._window_steps]
+            places = np.arange(sizes.sum()) if self.seed is None else _deal(sizes, generator)
+            if start >= first_step:  # earlier ones are still dealt, to keep the generator in step
+                rows = allocate(len(places) * 4 * words, device).view(np.int32).reshape(len(places), words)
+                yield _Window(rows, sizes, places, [])
+
+
+def _after(pieces: Sequence[Piece], rows: int) -> list[Piece]:
+    """The pieces without their first `rows` rows."""
+    left = []
+    for piece in pieces:
+        if (start := piece.rows.start + max(rows, 0)) < piece.rows.stop:
+            left.append(Piece(piece.group, slice(start, piece.rows.stop)))
+        rows -= piece.rows.stop - piece.rows.start
+    return left
 
 
 def _deal(sizes: Places, generator: np.random.Generator) -> Places:

@@ -67,7 +67,7 @@ class Insight:
     def effects(self) -> dict[str, Effect]:
         stats = self.stats
         tried = {name: _numeric_values(field) for name, field in stats.numeric.items()}
-        tried |= {name: _common_ids(field, stats.rows) for name, field in stats.categorical.items()}
+        tried |= {name: _common_ids(field) for name, field in stats.categorical.items()}
         cells = len(tried) * sum(len(values) for values, _ in tried.values())
         count = min(int(np.clip(EFFECT_CELLS // max(cells, 1), *EFFECT_ROWS)), len(self.rows))
         rows, effects = self.rows[np.linspace(0, len(self.rows) - 1, count).astype(int)], {}
@@ -105,9 +105,9 @@ def _numeric_values(field: NumericField) -> tuple[Floats, NDArray[Any]]:
     return (np.append(values, np.nan), np.append(rows, summary.missing)) if summary.missing else (values, rows)
 
 
-def _common_ids(field: Vocabulary, rows: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _common_ids(field: Vocabulary) -> tuple[NDArray[Any], NDArray[Any]]:
     """A hashed field has no known values to try."""
-    counts = np.array([*field.counts[:EFFECT_TOKENS], rows - field.missing - sum(field.counts), field.missing])
+    counts = np.array([*field.counts[:EFFECT_TOKENS], field.rows - field.missing - sum(field.counts), field.missing])
     ids = np.array([*range(FIRST_ID, FIRST_ID + len(counts) - 2), UNSEEN_ID, MISSING_ID])
     kept = (counts > 0) & (not field.buckets)
     return ids[kept], counts[kept]

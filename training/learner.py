@@ -97,13 +97,18 @@ class Learner:
         for group in self.optimizer.param_groups:
             group["lr"] = self._rate * group["factor"]
 
+    def settle(self) -> None:
+        """Leave nothing pending and nothing that differs between ranks, so that rank 0's state stands for all."""
+        for name, buffer in self.model.named_buffers():
+            if name.endswith((".running_mean", ".running_var")):  # each rank's batch norm has seen other rows
+                buffer.copy_(self.engine.sum(buffer) / self.engine.size)
+        if self._table:
+            self._table.catch_up()
+
     @contextmanager
     def averaged(self) -> Iterator[ClickModel]:
         """The model with its averaged weights, set for evaluation."""
-        # Each rank's batch norm has seen other rows. The model that is evaluated must be the one that is exported.
-        for name, buffer in self.model.named_buffers():
-            if name.endswith((".running_mean", ".running_var")):
-                buffer.copy_(self.engine.sum(buffer) / self.engine.size)
+        self.settle()
         self._swap()
         try:
             yield self.model.eval()
@@ -115,7 +120,6 @@ class Learner:
     def _swap(self) -> None:
         pairs = list(zip(self._weights, self._average, strict=True))
         if self._table:
-            self._table.catch_up()
             pairs.append((self._table.weights, self._table.average))
         for weight, average in pairs:
             held = weight.clone()
@@ -126,11 +130,11 @@ class Learner:
         """The state that neither the model nor torch's optimiser holds."""
         running = prefixed("average", {str(place): average for place, average in enumerate(self._average)})
         if self._table:
-            self._table.catch_up()
             running |= prefixed("table", {"average": self._table.average, "squares": self._table.squares})
         return running
 
     def state(self) -> dict[str, Tensor]:
+        """Whole only after `settle`."""
         moments = self.optimizer.state_dict()["state"]
         return {
             "steps": torch.tensor(self.steps),

@@ -1,10 +1,9 @@
 """The training loop. It knows neither the engine nor the reader that it is given."""
 
-import json
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,26 +12,24 @@ import torch
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
-from torch import Tensor
 
-from fieldwise import storage
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import ModelSettings, TrainSettings
 from fieldwise.shards import Packed, Shards
 from training.batches import Pass
 from training.capacity import check_capacity
+from training.checkpoint import Checkpoint
 from training.curves import write_epoch
 from training.engines import Engine
-from training.learner import Learner, prefixed, section
+from training.learner import Learner
 from training.metrics import Metrics
 from training.model import ClickModel
 from training.readers import Reader
 from training.recipe import choose_average, choose_batch_size, choose_compile, choose_patience
-from training.tensors import load_tensors, save_tensors
 from training.transfer import Batch, to_device
 from training.watchdog import Watchdog
 
-CHECKPOINT_VERSION = 1
+Prepare = Callable[[ClickModel], None] | None  # changes the model before its first step
 
 log = logging.getLogger(__name__)
 
@@ -73,19 +70,21 @@ class Trainer:
         self.waited = 0.0  # the seconds that the last pass waited for its batches
         self._watchdog = Watchdog(self.settings.stall_seconds)
 
-    def fit(self, model_settings: ModelSettings, checkpoint: str | None = None) -> Trained:
-        """Train until validation AUC stops rising. A run resumes from `checkpoint`, which it writes every epoch."""
+    def fit(self, model_settings: ModelSettings, checkpoint: str | None = None, prepare: Prepare = None) -> Trained:
+        """Train until validation AUC stops rising. A run resumes from `checkpoint`, which it keeps writing."""
         with self._watchdog:
-            return self._fit(self.start(model_settings), checkpoint)
+            learner = self.start(model_settings, prepare)
+            return self._fit(learner, Checkpoint(checkpoint, learner))
 
-    def _fit(self, learner: Learner, checkpoint: str | None) -> Trained:
-        (history, best), speeds = self._resume(learner, checkpoint), []
+    def _fit(self, learner: Learner, checkpoint: Checkpoint) -> Trained:
+        history, speeds = checkpoint.history, []
         while len(history) < self.settings.epochs and len(history) - best_epoch(history) < self.patience:
             epoch, started = len(history) + 1, time.perf_counter()
             setbacks = sum(best_epoch(history[:end]) < end for end in range(1, epoch))
             learner.scale_learning_rate(self.settings.plateau_factor**setbacks)
-            loss = self.train_epoch(learner, epoch)
-            speeds.append(Speed(self.shards.rows["train"], time.perf_counter() - started, self.waited))
+            rows = max(self.shards.rows["train"] - checkpoint.step * self.batch_size, 1)
+            loss = self.train_epoch(learner, epoch, checkpoint)
+            speeds.append(Speed(rows, time.perf_counter() - started, self.waited))
             with learner.averaged() as model:
                 valid = self.evaluate(model, "valid", detailed=False)
                 history.append(
@@ -97,20 +96,19 @@ class Trainer:
                     }
                 )
                 if best_epoch(history) == epoch:
-                    best = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+                    checkpoint.best = {name: own.to("cpu", copy=True) for name, own in model.state_dict().items()}
             if self.engine.rank == 0:
                 log.info("Epoch %d: train log loss %.4f, valid AUC %.4f (%s)", epoch, loss, valid["auc"], speeds[-1])
                 if self.curves:
                     write_epoch(self.curves, history[-1])
-                if checkpoint:
-                    _save_checkpoint(checkpoint, learner, history, best)
+            checkpoint.reached(step=0, loss=0.0)
 
-        learner.model.load_state_dict(best)
+        learner.model.load_state_dict(checkpoint.best)
         model = learner.model.eval()
         metrics = {split: self.evaluate(model, split) for split in ("valid", "test")}
         return Trained(model, history, metrics, Speed(*map(sum, zip(*speeds, strict=True))) if speeds else None)
 
-    def start(self, settings: ModelSettings) -> Learner:
+    def start(self, settings: ModelSettings, prepare: Prepare = None) -> Learner:
         shards, engine = self.shards, self.engine
         check_trainable(shards)
         rank_rows = math.ceil(min(self.batch_size, shards.rows["train"]) / engine.size)
@@ -118,32 +116,32 @@ class Trainer:
         torch.manual_seed(self.settings.seed)
         positive_rate = shards.positive_weight("train") / shards.weight("train")
         model = ClickModel(shards.statistics, settings, positive_rate, shards.keep_negatives)
+        if prepare:
+            prepare(model)
         compiled = choose_compile(self.settings, shards.rows["train"], engine.device, model.has_own_parts)
         return Learner(model, self.settings.model_copy(update={"compile": compiled}), engine, self.average)
 
-    def _resume(self, learner: Learner, checkpoint: str | None) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
-        if not checkpoint or not self.engine.share("found" if storage.exists(checkpoint) else ""):
-            return [], {}
-        state = load_tensors(checkpoint)
-        history = storage.from_json(state["progress"].numpy().tobytes(), checkpoint, CHECKPOINT_VERSION)["history"]
-        learner.restore(state)
-        if self.engine.rank == 0:
-            log.info("Resuming after epoch %d", len(history))
-        return history, section("best", state)
-
-    def train_epoch(self, learner: Learner, epoch: int) -> float:
+    def train_epoch(self, learner: Learner, epoch: int, checkpoint: Checkpoint | None = None) -> float:
         """Returns the mean loss."""
-        # All randomness follows from the seed and the epoch, so a resumed run repeats an undisturbed one.
-        seed = [self.settings.seed, epoch]
-        torch.manual_seed(int(np.random.SeedSequence([*seed, self.engine.rank]).generate_state(1)[0]))
+        checkpoint = checkpoint or Checkpoint(None, learner)
+        seed, first, total = [self.settings.seed, epoch], checkpoint.step, checkpoint.loss
         plan, weight = self._plan("train", self.batch_size, seed), self.shards.weight("train")
-        mean_weight = weight / self.shards.rows["train"]
+        mean_weight, every = weight / self.shards.rows["train"], self.settings.checkpoint_steps
         loss = torch.zeros((), dtype=torch.float64, device=self.engine.device)
-        for step, (_, batch) in enumerate(self._read(plan, "train", f"Epoch {epoch}")):
+        for step, (_, batch) in enumerate(self._read(plan, "train", f"Epoch {epoch}", first), first):
+            if step % every == 0:
+                # All randomness follows from the place in the run, so a resumed run repeats an undisturbed one.
+                torch.manual_seed(int(np.random.SeedSequence([*seed, self.engine.rank, step]).generate_state(1)[0]))
             loss += learner.step(batch, float(plan.global_step_rows[step]) * mean_weight)
-        if not math.isfinite(mean_loss := float(self.engine.sum(loss.cpu()[None])) / weight):
-            raise _diverged()
-        return mean_loss
+            is_last = step + 1 == len(plan.step_rows)
+            if is_last or (step + 1) % every == 0:
+                if not math.isfinite(total := total + float(self.engine.sum(loss.cpu()[None]))):
+                    raise _diverged()
+                loss.zero_()
+                if not is_last:
+                    learner.settle()
+                    checkpoint.reached(step + 1, total)
+        return total / weight
 
     def evaluate(self, model: ClickModel, split: str, detailed: bool = True) -> dict[str, Any]:
         """Metrics over all ranks. `detailed` adds GAUC and slices, where the shards have them."""
@@ -166,13 +164,14 @@ class Trainer:
     def _plan(self, split: str, batch_size: int, seed: list[int] | None) -> Pass:
         return Pass.plan(self.shards, split, batch_size, self.engine.rank, self.engine.size, seed)
 
-    def _read(self, plan: Pass, split: str, activity: str) -> Iterator[tuple[Packed, Batch]]:
+    def _read(self, plan: Pass, split: str, activity: str, first_step: int = 0) -> Iterator[tuple[Packed, Batch]]:
         """The batches, under a progress bar and a watchdog, and then a check of their count against the manifest."""
-        console, device, rows = Console(stderr=True), self.engine.device, 0
+        console, device, rows = Console(stderr=True), self.engine.device, int(plan.step_rows[:first_step].sum())
         hidden = self.engine.rank > 0 or not console.is_terminal
-        batches = to_device(plan.batches(self.reader, device), self.shards.layout, device)
+        batches = to_device(plan.batches(self.reader, device, first_step), self.shards.layout, device)
         self.waited, asked = 0.0, time.perf_counter()
-        for pair in track(batches, activity, len(plan.step_rows), console=console, transient=True, disable=hidden):
+        steps = len(plan.step_rows) - first_step
+        for pair in track(batches, activity, steps, console=console, transient=True, disable=hidden):
             self.waited += time.perf_counter() - asked
             self._watchdog.feed()
             rows += len(pair[0])
@@ -203,13 +202,6 @@ def best_epoch(history: list[dict[str, Any]]) -> int:
     """By validation AUC, and among equals by log loss, which still improves once the ranking is perfect."""
     best = max(history, key=lambda line: (line["valid_auc"], -line["valid_logloss"]), default={"epoch": 0})
     return int(best["epoch"])
-
-
-def _save_checkpoint(location: str, learner: Learner, history: list[dict[str, Any]], best: dict[str, Tensor]) -> None:
-    progress = bytearray(json.dumps({"format_version": CHECKPOINT_VERSION, "history": history}).encode())
-    save_tensors(
-        location, learner.state() | prefixed("best", best) | {"progress": torch.frombuffer(progress, dtype=torch.uint8)}
-    )
 
 
 def _diverged() -> InputError:

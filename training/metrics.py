@@ -1,9 +1,5 @@
-"""Ranking metrics over all ranks' rows, in memory that does not grow with the rows.
+"""Ranking metrics over all ranks' rows, in memory that does not grow with the rows."""
 
-AUC is exact for logits rounded to a fine grid, so each rank keeps only a histogram, and histograms add up.
-"""
-
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,21 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fieldwise.histogram import FINE_BINS, Floats, logit_bins, metrics_of, row_terms
 from training.engines import Engine
 from training.group_auc import GroupAuc
 
-LOGIT_RANGE = 40.0
-FINEST_RANGE = 0.5
-FINE_BINS = 1 << 20
 BINS_PER_COLUMN = 1 << 23  # shared by a slice column's values
-
-Floats = NDArray[np.float64]
-
-
-def logit_bins(offsets: Floats, bins: int) -> NDArray[np.int64]:
-    """`offsets` are logits less the typical one. The grid is finest there, where most rows lie."""
-    position = np.arcsinh(offsets / FINEST_RANGE) / np.arcsinh(LOGIT_RANGE / FINEST_RANGE)
-    return ((position + 1) / 2 * bins).clip(0, bins - 1).astype(np.int64)
 
 
 class _Cells:
@@ -44,36 +30,19 @@ class _Cells:
         offsets = logits - self.typical_logit
         places = (cell.astype(np.int64) * self.bins + logit_bins(offsets, self.bins)) * 2 + labels.astype(np.int64)
         np.add.at(self.histogram.reshape(-1), places, weights)
-        losses, predicted = np.logaddexp(0, logits) - labels * logits, np.exp(-np.logaddexp(0, -logits))
-        for total, values in zip(self.sums, (None, weights * losses, weights * predicted), strict=True):
+        for total, values in zip(self.sums, row_terms(logits, labels, weights), strict=True):
             total += np.bincount(cell, values, minlength=len(total))
         if self.groups is not None and groups is not None:
             self.groups.add(groups, cell, logit_bins(offsets, FINE_BINS), labels, weights)
 
     def results(self, engine: Engine) -> list[dict[str, Any]]:
         histogram, sums = (engine.sum(torch.from_numpy(part)).numpy() for part in (self.histogram, self.sums))
-        results = [_metrics(*cell) for cell in zip(histogram, *sums.tolist(), strict=True)]
+        results = [metrics_of(*cell) for cell in zip(histogram, *sums.tolist(), strict=True)]
         if self.groups is not None:
             results = [
                 result | {"gauc": gauc} for result, gauc in zip(results, self.groups.results(engine), strict=True)
             ]
         return results
-
-
-def _metrics(histogram: Floats, rows: float, loss: float, predicted: float) -> dict[str, Any]:
-    """None stands for a metric that is undefined, as AUC is without both labels."""
-    by_bin_negative, by_bin_positive = histogram.T
-    negative, positive = float(by_bin_negative.sum()), float(by_bin_positive.sum())
-    total, both = negative + positive, negative > 0 and positive > 0
-    ordered_pairs = float((by_bin_positive * (by_bin_negative.cumsum() - by_bin_negative / 2)).sum())
-    entropy = -sum(weight * math.log(weight / total) for weight in (negative, positive) if weight)
-    return {
-        "rows": int(rows),
-        "auc": ordered_pairs / (negative * positive) if both else None,
-        "logloss": loss / total if total else None,
-        "normalized_entropy": loss / entropy if both else None,
-        "predicted_over_observed": predicted / positive if positive else None,
-    }
 
 
 class Metrics:

@@ -14,6 +14,7 @@ from pathlib import Path
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import TrainSettings
 from jobs.launch.children import child_environment
+from jobs.launch.rank import STOPPED, reported_failure
 from training.engines import choose_device, start_engine
 from training.engines.ddp import INIT_METHOD
 from training.readers import load_reader
@@ -42,7 +43,7 @@ def launch_ranks(run: Run) -> None:
         Path(scratch, "job.json").write_text(json.dumps(run.to_json()))
         codes = run_ranks([sys.executable, "-P", "-m", "jobs.launch.rank", scratch], train.engine, train.workers)
         if any(codes):
-            raise _first_failure(Path(scratch), codes)
+            raise _first_failure(scratch, codes)
 
 
 def run_ranks(command: Sequence[str], engine: str, ranks: int) -> list[int | None]:
@@ -74,13 +75,10 @@ def _rendezvous(engine: str, ranks: int) -> Iterator[list[dict[str, str]]]:
         yield [shared | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)) for rank in range(ranks)]
 
 
-def _first_failure(scratch: Path, codes: Sequence[int | None]) -> FieldwiseError:
-    """One rank's failure breaks the others' connections, so a signal or the earliest report is the cause."""
+def _first_failure(scratch: str, codes: Sequence[int | None]) -> FieldwiseError:
     for rank, code in enumerate(codes):
         if code and code < 0:
             return FieldwiseError(
                 f"Rank {rank} was killed by signal {-code}. If that is 9, it may have run out of memory."
             )
-    if reports := sorted(scratch.glob("failure-*")):
-        return FieldwiseError.from_report(json.loads(reports[0].read_text()))
-    return FieldwiseError("A rank stopped early. If the lines above show a timeout, it passed `train.stall_seconds`.")
+    return reported_failure(scratch) or FieldwiseError(STOPPED)

@@ -1,31 +1,49 @@
-"""The process of one rank that `jobs.launch.local` started."""
+"""The process of one rank, whoever started it, and how its failure reaches the job."""
 
 import json
 import os
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from fieldwise import storage
 from fieldwise.errors import FieldwiseError
 from jobs.console import log_progress
 from training.engines import start_engine
 from training.runs import Run, train_rank
+from training.watchdog import Watchdog
+
+STOPPED = "A rank stopped early. If the lines above show a timeout, it passed `train.stall_seconds`."
 
 
-def main(scratch: Path) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def be_rank(job: Mapping[str, Any], failures: str) -> None:
     log_progress()
     try:
-        run = Run.from_json(json.loads((scratch / "job.json").read_text()))
-        engine = start_engine(run.train)
+        run = Run.from_json(job)
+        with Watchdog(max(run.train.stall_seconds, 120)):  # the other ranks may still be importing
+            engine = start_engine(run.train)
         train_rank(run, engine)
-        engine.close()
+        with Watchdog(run.train.stall_seconds):
+            engine.close()
     except Exception as error:
         report = FieldwiseError.of(error, "A rank failed.").to_report()
-        storage.write_bytes(f"{scratch}/failure-{time.time_ns()}", json.dumps(report).encode())
-        os._exit(1)  # an orderly exit would wait for the other ranks
+        try:
+            storage.write_bytes(f"{failures}/failure-{time.time_ns()}", json.dumps(report).encode())
+        except OSError:
+            print(report["error"], file=sys.stderr, flush=True)
+        finally:
+            os._exit(1)  # an orderly exit would wait for the other ranks
+
+
+def reported_failure(failures: str) -> FieldwiseError | None:
+    """One rank's failure breaks the others' connections, so the earliest report is the cause."""
+    for name in storage.children(failures):
+        if name.startswith("failure-"):
+            return FieldwiseError.from_report(json.loads(storage.read_bytes(f"{failures}/{name}")))
+    return None
 
 
 def _exit_with_parent() -> None:
@@ -34,4 +52,5 @@ def _exit_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    be_rank(json.loads(Path(sys.argv[1], "job.json").read_text()), sys.argv[1])

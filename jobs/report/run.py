@@ -35,7 +35,12 @@ def render_run(stored: StoredModel, model: ClickModel, bundle: Bundle, verdict: 
     insight, run = Insight(model, stored.shards), stored.manifest
     fields = describe_fields(insight, verdict.causes)
     lineage = {**bundle.statistics.origin, "statistics": run["stats_id"], "shards": run["shards"]}
-    lineage |= {"model": run["model"], "training": run["train"], "bundle": bundle.folder}
+    lineage |= {
+        "model": run["model"],
+        "training": run["train"],
+        "warm start": run["warm_start"],
+        "bundle": bundle.folder,
+    }
     return render(
         "run.html",
         run=run,
@@ -56,12 +61,12 @@ def describe_fields(insight: Insight, failed: Mapping[str, str]) -> list[FieldLi
     audit = dict.fromkeys(failed, "failed the audit")
     for name, field in stats.numeric.items():
         charts = numeric_charts(field, encodings.get(name, Encoding()), effects.get(name))
-        missing, moments = field.summary.missing / stats.rows, (field.mean, field.std) if field.count else ()
+        missing, moments = field.missing_share, (field.mean, field.std) if field.count else ()
         oddity = audit.get(name) or _oddity(field, missing)
         fields.append(FieldLine(name, "numeric", oddity, strengths.get(name), missing, charts, *moments))
     for name, own in stats.categorical.items():
-        missing, kind = own.missing / stats.rows, f"{own.size:,} {'hashed ' if own.buckets else ''}ids"
-        unknown = not own.buckets and sum(own.counts) < (1 - MOSTLY) * stats.rows
+        missing, kind = own.missing / own.rows, f"{own.size:,} {'hashed ' if own.buckets else ''}ids"
+        unknown = not own.buckets and sum(own.counts) < (1 - MOSTLY) * own.rows
         oddity = audit.get(name) or ("mostly missing or rare" if unknown else None)
         charts = categorical_charts(own, effects.get(name))
         fields.append(FieldLine(name, kind, oddity, strengths.get(name), missing, charts))

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from enum import Enum
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -53,3 +54,12 @@ class Forgetful(Logistic):
 class Deadly(Tanh):
     def forward(self, x):
         FAULTS["die"]()
+
+
+class Witness(Logistic):
+    """Each rank writes down which network it is in."""
+
+    def __init__(self, shape, folder: str):
+        super().__init__(shape)
+        engine, rank = ("horovod", "HOROVOD_RANK") if "HOROVOD_RANK" in os.environ else ("ddp", "RANK")
+        Path(folder, f"{engine}-rank{os.environ[rank]}").write_text(os.readlink("/proc/self/ns/net"))

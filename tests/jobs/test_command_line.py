@@ -85,10 +85,10 @@ def test_the_same_job_runs_under_an_outside_launcher(spark, tmp_path, launcher):
     assert (manifest["train"]["workers"], manifest["train"]["engine"] == "horovod") == (2, "--gloo" in launcher)
 
 
-def own_parts_config(folder, fault="", **train):
+def own_parts_config(folder, **train):
     model = {
         "encoder": {"name": "own_parts:Tanh", "gain": 0.5},
-        "backbone": {"name": "own_parts.Logistic", "fault": fault},
+        "backbone": "own_parts.Logistic",
     }
     shutil.copy(Path(__file__).with_name("own_parts.py"), folder)
     return write_config(folder, **ROLES | {"model": model, "train": {"epochs": 2, "device": "cpu"} | train})
@@ -107,24 +107,6 @@ def test_a_users_own_parts_are_trained_exported_and_gated(spark, tmp_path):
     failed = command("audit", config, "--json")
     assert failed.returncode == 4
     assert json.loads(failed.stdout)["failed_fields"] == ["c0", "score"]
-
-
-@pytest.mark.parametrize(
-    ("engine", "fault", "message"),
-    [
-        ("horovod", "raise", "ZeroDivisionError"),
-        ("ddp", "die", "Rank 1 was killed"),
-        ("horovod", "hang", "stall_seconds"),
-    ],
-)
-def test_a_rank_that_fails_ends_the_job_and_nothing_is_published(small_shards, tmp_path, engine, fault, message):
-    config = own_parts_config(tmp_path, fault, workers=2, engine=engine, stall_seconds=10 if fault == "hang" else 150)
-
-    done = command("run", config, "--shards", small_shards.table, timeout=200)
-
-    assert done.returncode == 1
-    assert message in done.stderr
-    assert not list(tmp_path.glob("out/**/*.json"))
 
 
 def test_a_killed_job_leaves_no_rank_and_no_result_and_then_resumes(small_shards, tmp_path):

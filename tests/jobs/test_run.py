@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from benchmarks.real_data import DATASETS
 from benchmarks.synthetic import click_log
 from fieldwise import InputError, Scorer
-from fieldwise.stages import current_bundle
+from fieldwise.releases import current_bundle, read_releases
 from tests.helpers import QUICK, by_split, read_delta, run_job, snapshot_of, write_config
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -83,14 +83,14 @@ def test_a_bundle_that_disagrees_with_the_shards_is_not_published(copied):
     values = sample["n2"].to_numpy().copy()
     values[17] += 1
     pq.write_table(sample.set_column(sample.column_names.index("n2"), "n2", [values]), shards / "_sample/valid.parquet")
-    pointer = (config.parent / "out/current.json").read_bytes()
+    pointer = read_releases(str(config.parent / "out"))
 
     result = run_job("run", config, "train.seed=1", shards=str(shards))
 
     assert not result["passed"]
     assert "differs from training in 1 of" in result["causes"]["n2"]
     assert set(result["failed_fields"]) <= {"n2", "score"}
-    assert (config.parent / "out/current.json").read_bytes() == pointer
+    assert read_releases(str(config.parent / "out")) == pointer
 
 
 def test_a_bundle_that_disagrees_with_the_trained_model_fails_the_audit(copied):

@@ -64,6 +64,28 @@ def test_a_run_resumed_from_its_checkpoint_equals_an_undisturbed_one(small_shard
     assert weights_of(resumed.model) == weights_of(undisturbed.model)
 
 
+def test_a_run_stopped_within_an_epoch_goes_on_from_that_step(small_shards, tmp_path, monkeypatch):
+    monkeypatch.setattr("training.batches.WINDOW_BYTES", 16_000)  # three steps
+    monkeypatch.setattr("training.checkpoint.TRAINING_PER_SAVE", 0)
+    step, steps, checkpoint = Learner.step, [], str(tmp_path / "checkpoint.npz")
+
+    def preempted(learner, *arguments):
+        steps.append(learner.steps)
+        if len(steps) == 30:
+            raise KeyboardInterrupt
+        return step(learner, *arguments)
+
+    undisturbed = fit(small_shards, checkpoint_steps=4)
+    monkeypatch.setattr(Learner, "step", preempted)
+    with pytest.raises(KeyboardInterrupt):
+        fit(small_shards, checkpoint=checkpoint, checkpoint_steps=4)
+    resumed = fit(small_shards, checkpoint=checkpoint, checkpoint_steps=4)
+
+    assert steps[30] == 19 + 8  # an epoch has 19 steps
+    assert resumed.history == undisturbed.history
+    assert weights_of(resumed.model) == weights_of(undisturbed.model)
+
+
 def test_a_truncated_checkpoint_is_named(small_shards, tmp_path):
     checkpoint = tmp_path / "checkpoint.npz"
     fit(small_shards, checkpoint=str(checkpoint), epochs=1)
@@ -91,6 +113,13 @@ def test_training_needs_both_labels_to_validate_on(tmp_path, valid, message):
 def test_more_ranks_than_gpus_is_a_config_error():
     with pytest.raises(InputError, match=r"`train\.workers`"):
         choose_device("cuda", 0, torch.cuda.device_count() + 1)
+
+
+@pytest.mark.parametrize(("assigned", "expected"), [(None, 1), (3, 3)])
+def test_a_rank_takes_the_gpu_that_spark_assigns_or_else_that_of_its_local_rank(monkeypatch, assigned, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+
+    assert choose_device("auto", 1, 2, assigned) == torch.device("cuda", expected)
 
 
 @needs_cuda

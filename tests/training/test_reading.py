@@ -1,3 +1,4 @@
+import gc
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from fieldwise import InputError
@@ -75,6 +77,20 @@ def test_a_slow_consumer_holds_the_reader_back(small_shards, reader, monkeypatch
     stream.close()
 
     assert 1 <= len(reads) <= 12 < len(long.row_groups("train"))
+
+
+@every_reader
+def test_memory_stays_flat_over_30_epochs_of_a_slow_consumer(small_shards, reader, monkeypatch):
+    monkeypatch.setattr(batches, "WINDOW_BYTES", 10_000)
+    epoch_bytes, peaks = sum(group.bytes for group in small_shards.row_groups("train")) * 5, []
+    long, before = replace(small_shards, files=small_shards.files[:1] * 5), pa.total_allocated_bytes()
+
+    for number in range(30):
+        stream = Pass.plan(long, "train", 256, 0, 1, [number]).batches(load_reader(reader))
+        peaks.append(max(time.sleep(0.0005) or pa.total_allocated_bytes() - before for _ in stream))
+        gc.collect(1)
+
+    assert 0 < max(peaks) < epoch_bytes / 2
 
 
 def test_a_reader_that_loses_a_row_group_is_caught(small_shards):

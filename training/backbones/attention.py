@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from encoders.base import Share, linear
 from fieldwise.errors import InputError
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Layers, Mlp, Width
+from training.field_axes import Axes, FieldKeys, widened
 
 
 class FieldAttention(nn.Module):
@@ -48,3 +49,7 @@ class AutoInt(Backbone):
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.head(self.attention(vectors).flatten(1))[:, 0] + self.mlp(vectors)
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        attended = widened(keys.fields, self.head.in_features // len(keys.fields))
+        return {"head.weight": [[], [attended]], "mlp.layers.0.weight": [[], [keys.flat]]}

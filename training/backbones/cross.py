@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from encoders.base import Share, linear, relu_network, small, zeros
 from encoders.kernels.plain import project
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Layers, Mlp, Width
+from training.field_axes import Axes, FieldKeys
 
 # Past this many inputs (128 fields of 16), a full cross matrix costs more than the rest of the model many times over.
 FULL_RANK_INPUTS = 2048
@@ -39,9 +40,19 @@ class CrossNetwork(Backbone):
     def forward(self, vectors: Tensor) -> Tensor:
         first = vectors.flatten(1)
         crossed = self.cross(first)
-        return self.head(self.hidden(crossed) if self.stacked else torch.cat([crossed, self.hidden(first)], dim=1))[
-            :, 0
-        ]
+        top = self.hidden(crossed) if self.stacked else torch.cat([crossed, self.hidden(first)], dim=1)
+        return self.head(top)[:, 0]
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        flat = [keys.flat]
+        return {
+            "crosses.*.matrix.weight": [flat, flat],
+            "crosses.*.up.weight": [flat],
+            "crosses.*.bias": [flat],
+            "crosses.*.weight": [[], flat],
+            "hidden.0.weight": [[], flat],
+            "head.weight": [[], [] if self.stacked else flat],
+        }
 
 
 class VectorCross(nn.Module):
@@ -137,3 +148,11 @@ class XDeepFm(Backbone):
             x = layer(vectors, x)
             pooled.append(x.sum(dim=2))
         return self.head(torch.cat(pooled, dim=1))[:, 0] + self.mlp(vectors)
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        fields = [keys.fields]
+        return {
+            "layers.0.weight": [[], fields, fields],
+            "layers.*.weight": [[], fields],
+            "mlp.layers.0.weight": [[], [keys.flat]],
+        }

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from encoders.base import Share
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Mlp
+from training.field_axes import Axes, FieldKeys
 
 
 def pair_products(vectors: Tensor) -> Tensor:
@@ -18,6 +19,9 @@ class Dnn(Backbone):
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.mlp(vectors)
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        return {"mlp.layers.0.weight": [[], [keys.flat]]}
 
 
 class WideDeep(Dnn):
@@ -38,3 +42,6 @@ class Nfm(Backbone):
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.mlp(pair_products(vectors))
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        return {}

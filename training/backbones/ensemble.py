@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from encoders.base import Share, small, zeros
 from training.backbones.base import Backbone, FieldShape, Hidden, Layers
+from training.field_axes import Axes, FieldKeys
 
 
 class Ensemble(Backbone):
@@ -33,3 +34,6 @@ class Ensemble(Backbone):
         for weight, bias in zip(self.weights, self.biases, strict=True):
             x = self.dropout(x.relu()) @ weight + bias
         return x[..., 0].T
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        return {"first.weight": [[], [keys.flat]]}

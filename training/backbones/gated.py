@@ -10,6 +10,7 @@ from encoders.base import Positive, Share, linear, relu_network, small, zeros
 from encoders.kernels.plain import project
 from fieldwise.errors import InputError
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Layers, Mlp, Width
+from training.field_axes import Axes, FieldKeys
 
 
 class Stream(nn.Module):
@@ -58,6 +59,9 @@ class FinalMlp(Backbone):
     def forward(self, vectors: Tensor) -> Tensor:
         return self.fusion(*(stream(vectors.flatten(1)) for stream in self.streams))
 
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        return {"streams.*.gate.2.*": [[keys.flat]], "streams.*.hidden.0.weight": [[], [keys.flat]]}
+
 
 class MaskBlock(nn.Module):
     def __init__(self, flat: int, inputs: int, outputs: int, ratio: float | None, dropout: float) -> None:
@@ -103,3 +107,13 @@ class MaskNet(Backbone):
         for block in self.blocks:
             x = block(first, x)
         return self.head(x)
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        over_input = "blocks.*" if self.parallel else "blocks.0"
+        return {
+            "gain": [[keys.fields]],
+            "offset": [[keys.fields]],
+            "blocks.*.mask.0.weight": [[], [keys.flat]],
+            f"{over_input}.weight.weight": [[], [keys.flat]],
+            f"{over_input}.mask.2.*": [[keys.flat]],
+        }

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from encoders.base import Share, linear, small
 from encoders.kernels.plain import project
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Mlp, Pairs
+from training.field_axes import Axes, FieldKeys, widened
 
 
 class Pnn(Backbone):
@@ -19,6 +20,9 @@ class Pnn(Backbone):
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.mlp(torch.cat([vectors.flatten(1), self.pairs.dots(vectors)], dim=1))
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        return {"mlp.layers.0.weight": [[], [keys.flat, keys.pairs]]}
 
 
 class Dlrm(Backbone):
@@ -32,6 +36,9 @@ class Dlrm(Backbone):
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.mlp(torch.cat([self.pairs.dots(vectors), vectors[:, : self.numeric].flatten(1)], dim=1))
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        return {"mlp.layers.0.weight": [[], [keys.pairs, keys.flat[: keys.numeric * keys.dim]]]}
 
 
 Sharing = Literal["pair", "field", "all"]
@@ -61,7 +68,7 @@ class FiBiNet(Backbone):
         self, shape: FieldShape, *, matrices: Sharing = "pair", hidden: Hidden = HIDDEN, dropout: Share = 0.0
     ) -> None:
         super().__init__()
-        squeezed = max(1, shape.fields // 3)
+        squeezed, self.matrices = max(1, shape.fields // 3), matrices
         self.excite = nn.Sequential(
             linear(shape.fields, squeezed, bias=False), nn.ReLU(), linear(squeezed, shape.fields, bias=False), nn.ReLU()
         )
@@ -71,3 +78,13 @@ class FiBiNet(Backbone):
     def forward(self, vectors: Tensor) -> Tensor:
         excited = vectors * self.excite(vectors.mean(dim=2))[..., None]
         return self.mlp(torch.cat([self.plain(vectors), self.reweighted(excited)], dim=1))
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        products, matrices = widened(keys.pairs, keys.dim), {"pair": [keys.pairs], "field": [keys.fields], "all": []}
+        return {
+            "excite.0.weight": [[], [keys.fields]],
+            "excite.2.weight": [[keys.fields]],
+            "plain.weight": [matrices[self.matrices]],
+            "reweighted.weight": [matrices[self.matrices]],
+            "mlp.layers.0.weight": [[], [products, products]],
+        }

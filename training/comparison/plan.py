@@ -37,11 +37,12 @@ class Plan:
         given = settings.encoders or [EncoderSettings(name=name) for name in DEFAULT_ENCODERS]
         if given == [EncoderSettings(name="all")]:
             given = [EncoderSettings(name=name) for name in ENCODERS]
-        self.datasets, self.encoders = config.datasets(), _labelled(given, "encoders")
+        self.datasets = {name: _cold(own) for name, own in config.datasets().items()}
+        self.encoders = _labelled(given, "encoders")
         self.backbones = _labelled(settings.backbones or [config.model.backbone], "backbones")
         self.scalings, self.seeds = list(dict.fromkeys(settings.scalings)), list(dict.fromkeys(settings.seeds))
         self._axes: Sequence[Any] = (self.datasets, self.encoders, self.backbones, self.scalings, self.seeds)
-        runs = math.prod(map(len, self._axes)) + settings.trials * len(self.datasets) * len(self.encoders)
+        runs = math.prod(len(axis) for axis in self._axes) + settings.trials * len(self.datasets) * len(self.encoders)
         if runs > MAX_RUNS:
             raise InputError(f"`compare` asks for {runs:,} runs, past the limit of {MAX_RUNS:,}. Shorten its lists.")
 
@@ -78,6 +79,12 @@ class Plan:
         own = self.datasets[cell.dataset].train
         rate = self.candidates[cell.encoder][cell.candidate].get("encoder_rate") or own.encoder_rate
         return own.model_copy(update={"seed": cell.seed, "encoder_rate": rate, "workers": 1, "engine": "ddp"})
+
+
+def _cold(config: Config) -> Config:
+    """Cells start from new weights, so they need the whole window, and statistics fitted on it."""
+    window = config.window and config.window.model_copy(update={"start": "cold"})
+    return config.model_copy(update={"window": window})
 
 
 def _labelled(components: Sequence[C], key: str) -> dict[str, C]:

@@ -48,12 +48,12 @@ def count_gpus(wanted: str) -> int:
     return 0 if wanted == "cpu" else torch.cuda.device_count()
 
 
-def choose_device(wanted: str, local_rank: int, local_size: int) -> torch.device:
-    """Each rank takes the GPU of its local rank, if the machine has GPUs."""
+def choose_device(wanted: str, local_rank: int, local_size: int, assigned: int | None = None) -> torch.device:
+    """Each rank takes the GPU that it was `assigned`, or else that of its local rank, if the machine has GPUs."""
     gpus = count_gpus(wanted)
     if not gpus and wanted != "cuda":
         return torch.device("cpu")
-    if local_size > gpus:
+    if (local_size if assigned is None else assigned + 1) > gpus:
         remedy = "Lower it, or set" if gpus else "Set"
         raise InputError(
             f"`train.workers` puts {local_size} on a machine with {gpus} GPUs. {remedy} `train.device: cpu`."
@@ -64,4 +64,4 @@ def choose_device(wanted: str, local_rank: int, local_size: int) -> torch.device
             "On a GPU, Triton needs a C compiler and Python's headers. Install gcc and python3-dev, "
             "or set `train.device: cpu`."
         )
-    return torch.device("cuda", local_rank)
+    return torch.device("cuda", local_rank if assigned is None else assigned)

@@ -1,8 +1,10 @@
 """Horovod. No other module imports it."""
 
 import os
+import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -34,7 +36,7 @@ class HorovodEngine(Engine):
             os.environ.setdefault("HOROVOD_GLOO_IFACE", "lo")
         hvd.init()
         self.rank, self.size, self.local_size = hvd.rank(), hvd.size(), hvd.local_size()
-        self.device = choose_device(device, hvd.local_rank(), self.local_size)
+        self.device = choose_device(device, hvd.local_rank(), self.local_size, _gpu_from_spark())
         if self.device.type == "cuda":
             if not hvd.cuda_built():
                 raise InputError("Horovod was built for CPUs. Run `make horovod-nccl`, or set `train.device: cpu`.")
@@ -60,6 +62,28 @@ class HorovodEngine(Engine):
 
     def close(self) -> None:
         hvd.shutdown()
+
+
+def _gpu_from_spark() -> int | None:
+    if "HOROVOD_SPARK_WORK_DIR" not in os.environ:
+        return None
+    from horovod.spark.task import get_available_devices
+
+    return next(map(int, get_available_devices()), None)
+
+
+def run_on_spark(rank: Callable[[], None], ranks: int, interface: str | None, python: str, timeout: float) -> None:
+    """A Spark task for each rank, on the active session."""
+    from horovod.spark import run
+
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        output = {"stdout": sys.stderr, "stderr": sys.stderr, "verbose": 0}
+        nics = [interface] if interface else None
+        run(rank, num_proc=ranks, use_gloo=True, nics=nics, executable=python, start_timeout=timeout, **output)
+    finally:
+        for number, handler in handlers.items():  # it puts in its own, which would then swallow every signal
+            signal.signal(number, handler)
 
 
 @contextmanager

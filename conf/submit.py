@@ -1,0 +1,5 @@
+"""The `fieldwise` command as a script, for spark-submit."""
+
+from jobs.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""Ranking metrics from a histogram of logits. Histograms add up, and AUC is exact for logits rounded to their grid."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LOGIT_RANGE = 40.0
+FINEST_RANGE = 0.5
+FINE_BINS = 1 << 20
+
+Floats = NDArray[np.float64]
+
+
+def logit_bins(offsets: Floats, bins: int) -> NDArray[np.int64]:
+    """`offsets` are logits less the typical one. The grid is finest there, where most rows lie."""
+    position = np.arcsinh(offsets / FINEST_RANGE) / np.arcsinh(LOGIT_RANGE / FINEST_RANGE)
+    return ((position + 1) / 2 * bins).clip(0, bins - 1).astype(np.int64)
+
+
+def row_terms(logits: Floats, labels: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """What each row adds to the `rows`, `loss` and `predicted` of `metrics_of`."""
+    losses, predicted = np.logaddexp(0, logits) - labels * logits, np.exp(-np.logaddexp(0, -logits))
+    return np.ones(len(logits)), weights * losses, weights * predicted
+
+
+def metrics_of(histogram: Floats, rows: float, loss: float, predicted: float) -> dict[str, Any]:
+    """None stands for a metric that is undefined, as AUC is without both labels."""
+    by_bin_negative, by_bin_positive = histogram.T
+    negative, positive = float(by_bin_negative.sum()), float(by_bin_positive.sum())
+    total, both = negative + positive, negative > 0 and positive > 0
+    ordered_pairs = float((by_bin_positive * (by_bin_negative.cumsum() - by_bin_negative / 2)).sum())
+    entropy = -sum(weight * math.log(weight / total) for weight in (negative, positive) if weight)
+    return {
+        "rows": int(rows),
+        "auc": ordered_pairs / (negative * positive) if both else None,
+        "logloss": loss / total if total else None,
+        "normalized_entropy": loss / entropy if both else None,
+        "predicted_over_observed": predicted / positive if positive else None,
+    }

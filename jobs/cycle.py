@@ -1,0 +1,133 @@
+"""One dated run: what the source holds for its days, the model that it follows, and the days that it trains on."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict
+from datetime import date
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from fieldwise import storage
+from fieldwise.config import Config
+from fieldwise.errors import InputError
+from fieldwise.releases import CURRENT, EARLIER, Release, Releases, read_releases
+from fieldwise.roles import FieldPlan
+from fieldwise.shards import SPLITS
+from fieldwise.stages import Stage, resolve, write_manifest
+from fieldwise.statistics import Statistics
+from fieldwise.window import Window
+
+if TYPE_CHECKING:
+    from jobs.workspace import Workspace
+    from pipelines.days import Day, RowsOfDays
+
+FORMAT_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+def parent_of(releases: Releases, newest_day: date) -> Release | None:
+    """The last model from before this day: a rerun starts where the first run did, and a backfill sees no future."""
+    usable = (own for own in reversed(releases) if own.status in (CURRENT, EARLIER))
+    return next((own for own in usable if (own.newest_day or date.min) < newest_day), None)
+
+
+class Cycle:
+    def __init__(self, workspace: "Workspace") -> None:
+        self.config: Config = workspace.config
+        assert self.config.window
+        self._workspace, self.window = workspace, Window(self.config.window)
+        self.newest_day, self.start = max(self.window.splits), self.config.window.start
+        self.window.check_over()
+        self.releases = read_releases(self.config.output)
+        self.parent = None if self.start == "cold" else parent_of(self.releases, self.newest_day)
+
+    @cached_property
+    def fields(self) -> FieldPlan:
+        snapshot = self._workspace.snapshot
+        if snapshot.format not in ("delta", "parquet"):
+            raise InputError(
+                f"A `window` needs a Delta table or Parquet files, but {snapshot.name} is {snapshot.format}. "
+                "Convert it, or use `split`."
+            )
+        return self.config.plan_fields(self._workspace.table.columns)
+
+    @cached_property
+    def days(self) -> dict[date, "Day"]:
+        from pipelines.days import list_days
+
+        assert self.fields  # names a misspelt column first
+        days = list_days(self._workspace.table, self.window, self._workspace.snapshot.format == "delta")
+        self.window.check_arrived({day: own.rows for day, own in days.items()})
+        return days
+
+    def days_in(self, split: str) -> list[date]:
+        return [day for day in self.days if self.window.splits[day] == split]
+
+    def rows_of(self, days: Iterable[date]) -> "RowsOfDays":
+        from pipelines.days import RowsOfDays
+
+        return RowsOfDays(self._workspace.table, self.window, {day: self.days[day] for day in days})
+
+    def fingerprint(self, days: Iterable[date]) -> str:
+        prints = [(day, self.window.splits[day], self.days[day].fingerprint) for day in days]
+        return storage.digest(prints, self._schema, self.config.source.where)
+
+    @cached_property
+    def _schema(self) -> Any:
+        from pipelines.source import stored_schema
+
+        config = self.config
+        others = {config.label, config.weight, config.metrics.group, *config.metrics.slices, *config.key}
+        return stored_schema(self._workspace.table, {*self.fields.names, *filter(None, others)})
+
+    def record(self) -> dict[str, dict[str, Any]]:
+        """What a release keeps, for the next run to tell which days are new to it."""
+        return {
+            str(day): {"fingerprint": own.fingerprint, "rows": own.rows, "split": self.window.splits[day]}
+            for day, own in self.days.items()
+        }
+
+    @cached_property
+    def parent_statistics(self) -> Statistics | None:
+        return self.parent and Statistics.load(resolve(self.config.output, self.parent.model))
+
+    @property
+    def frozen(self) -> Statistics | None:
+        """The statistics that this run keeps."""
+        return self.parent_statistics if self.start == "warm" else None
+
+    def days_to_pack(self, stats: Statistics) -> list[date]:
+        """A warm start leaves out the days that its parent has learnt, unless something in the model is new."""
+        train = self.days_in("train")
+        if self.parent and self.frozen and not stats.new_fields(self.frozen):
+            learnt = {day: own["rows"] for day, own in self.parent.days.items() if own["split"] == "train"}
+            train = [day for day in train if self.days[day].rows > learnt.get(str(day), 0)] or train[-1:]
+        return [*train, *self.days_in("valid"), *self.days_in("test")]
+
+    def rows_by_split(self, days: Collection[date]) -> dict[str, int]:
+        return {split: sum(self.days[day].rows for day in self.days_in(split) if day in days) for split in SPLITS}
+
+    def fit_statistics(self, origin: Mapping[str, Any]) -> tuple[Statistics, list[str]]:
+        """Merged from a summary of each train day. Also returns the folders of those."""
+        from pipelines.statistics import fit_from_summaries
+
+        folders = [self._ensure_summary(day) for day in self.days_in("train")]
+        fitted = fit_from_summaries(self._workspace.spark(), folders, self.fields, origin).statistics
+        return fitted.frozen_to(self.frozen, self.fields.max_size) if self.frozen else fitted, folders
+
+    def _ensure_summary(self, day: date) -> str:
+        from pipelines.statistics import store_summary
+
+        numeric = [(name, asdict(rule)) for name, rule in self.fields.numeric.items()]
+        settings = (numeric, list(self.fields.categorical.items()), self.config.label)
+        stage = Stage(self.config.output, "days", FORMAT_VERSION, self.fingerprint([day]), settings)
+        if finished := stage.finished():
+            return finished[0]
+        log.info("Summarising %s: %s rows", day, f"{self.days[day].rows:,}")
+        with stage.attempt() as folder:
+            rows = self.rows_of([day])
+            rows.check_count(store_summary(rows, self.fields, self.config.label, folder, day.toordinal()))
+            self._workspace.snapshot.check_unchanged()
+            write_manifest(folder, {"day": str(day), "rows": self.days[day].rows})
+        return folder

@@ -1,0 +1,58 @@
+"""`fieldwise rollback`"""
+
+from dataclasses import replace
+from typing import Any
+
+from fieldwise.bundle import Bundle
+from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.releases import (
+    CURRENT,
+    EARLIER,
+    WITHDRAWN,
+    Release,
+    Releases,
+    change_releases,
+    current_of,
+    read_releases,
+)
+from fieldwise.stages import resolve
+from jobs.status import describe, summarise
+from jobs.workspace import Workspace
+
+__all__ = ["describe", "run"]
+
+
+def run(workspace: Workspace, to: int | None = None) -> dict[str, Any]:
+    output = workspace.config.output
+    target = _target(before := read_releases(output), to)
+    Bundle.read(resolve(output, target.bundle))
+
+    def change(releases: Releases) -> Releases:
+        if list(releases) != list(before):
+            raise FieldwiseError("Another job changed the releases just now. See `fieldwise status`, and try again.")
+        return [replace(own, status=_status_after(own, target)) for own in releases]
+
+    return summarise(output, change_releases(output, change))
+
+
+def _target(releases: Releases, number: int | None) -> Release:
+    if not (current := current_of(releases)):
+        raise InputError("No model is published, so there is nothing to roll back.")
+    if number is None:
+        found = [own for own in releases if own.status == EARLIER and own.number < current.number]
+    else:
+        found = [own for own in releases if own.number == number]
+    if not found:
+        raise InputError(
+            f"There is no {'earlier release' if number is None else f'release {number}'}. See `fieldwise status`."
+        )
+    return found[-1]
+
+
+def _status_after(release: Release, target: Release) -> str:
+    """Whatever came after the target is withdrawn, so that no rerun publishes it or starts from it."""
+    if release.number == target.number:
+        return CURRENT
+    if release.status not in (CURRENT, EARLIER):
+        return release.status
+    return WITHDRAWN if release.number > target.number else EARLIER

@@ -1,0 +1,280 @@
+"""A week of nightly runs on a synthetic Delta table."""
+
+import shutil
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from sklearn.metrics import log_loss, roc_auc_score
+
+from expectations.promotion import judge_candidate
+from fieldwise import InputError, Scorer, Statistics
+from fieldwise.errors import GateError, NotReadyError
+from fieldwise.shards import Shards
+from fieldwise.stages import read_manifest
+from jobs.run import describe
+from tests.helpers import command, read_delta, run_job, snapshot_of, write_config
+
+pytestmark = pytest.mark.usefixtures("spark")
+
+ROWS = 1500
+SETTINGS = {
+    "source": "clicks",
+    "numeric": ["price", "age"],
+    "categorical": ["shop"],
+    "split": {},
+    "window": {"time": "ts", "days": 3, "zone": "America/New_York", "max_auc_drop": 0.005},
+    "model": {"encoder": {"name": "knots", "bins": 8}, "backbone": {"name": "dnn", "hidden": [8]}, "dim": 4},
+    "train": {"epochs": 2, "batch_size": 128, "learning_rate": 0.01, "device": "cpu"},
+}
+WITH_RATING = "numeric=[price, age, rating]"
+
+
+def day_of_clicks(day, rows=ROWS, shops="aabbc", price_unit=1):
+    """March 2026, in New York. Its clocks go forward on the 8th, so 05:00 to 04:00 UTC is always within the day."""
+    random = np.random.default_rng([day, rows])
+    price, age, rating = random.lognormal(3, 0.5, rows), random.normal(size=rows), random.normal(size=rows)
+    shop = random.choice(list(shops), rows)
+    logit = 2 * (3 - np.log(price)) + age + rating + (shop == "a") - 1
+    times = np.datetime64(f"2026-03-{day:02}T05", "us") + random.integers(0, 23 * 3600, rows) * 1_000_000
+    columns = {"ts": pa.array(times, pa.timestamp("us", "UTC")), "price": price * price_unit, "age": age}
+    return pa.table(columns | {"rating": rating, "shop": shop, "y": random.random(rows) < 1 / (1 + np.exp(-logit))})
+
+
+def on_day(rows, day):
+    return rows.filter(pc.equal(pc.day(rows["ts"].cast(pa.timestamp("us", "America/New_York"))), day))
+
+
+class Week:
+    def __init__(self, folder):
+        self.config, self.source, self.output = folder / "config.yaml", folder / "clicks", folder / "out"
+        self.nights = {}
+
+    def land(self, day, **options):
+        write_deltalake(self.source, day_of_clicks(day, **options), mode="append")
+
+    def night(self, day, *overrides, **arguments):
+        """The run on the morning after `day`, and what it did."""
+        before = set(self.output.glob("days/*"))
+        try:
+            result = run_job("run", self.config, f"window.date={date(2026, 3, day + 1)}", *overrides, **arguments)
+        except (GateError, NotReadyError) as error:
+            result = error.to_report()
+        scanned = sorted(int(read_manifest(str(own))["day"][-2:]) for own in set(self.output.glob("days/*")) - before)
+        return result | {"scanned": scanned, "current": run_job("status", self.config)["current"]}
+
+
+@pytest.fixture(scope="module")
+def week(spark, tmp_path_factory):
+    week = Week(write_config(tmp_path_factory.mktemp("week"), **SETTINGS).parent)
+    nights = week.nights
+    for day in (2, 3, 4, 5):
+        week.land(day)
+    nights["first"] = week.night(5)
+
+    nights["late"] = week.night(6)
+    week.land(6, rows=200)
+    nights["partly there"] = week.night(6)
+    week.land(6, shops="bbbaacn" + "aabbc" * 3)
+    nights["arrived"] = week.night(6)
+
+    week.land(7)
+    week.land(5, rows=100)
+    DeltaTable(week.source).delete("ts >= '2026-03-04T05:00:00Z' AND ts < '2026-03-05T05:00:00Z' AND age > 2")
+    nights["changed"] = week.night(7)
+    week.merged = run_job("stats", week.config, "window.date=2026-03-08", "window.start=cold")
+    week.rows_then = read_delta(week.source)
+
+    week.land(8)
+    nights["new field"] = week.night(8, WITH_RATING)
+
+    week.land(9, price_unit=100)
+    nights["cents"] = week.night(9, WITH_RATING)
+
+    week.land(10)
+    nights["after cents"] = week.night(10, WITH_RATING)
+
+    week.land(11)
+    nights["skipped"] = week.night(11, WITH_RATING, "window.skip=[2026-03-09]")
+    return week
+
+
+def statistics_of(night):
+    return Statistics.load(night["bundle"])
+
+
+def test_the_good_nights_publish_and_nothing_else_moves_current(week):
+    current = None
+    for name, night in week.nights.items():
+        if name in ("late", "partly there", "cents", "after cents"):
+            assert night["current"] == current, name
+        else:
+            assert (night["published"], night["current"]["bundle"]) == (True, night["bundle"]), name
+            assert night["metrics"]["valid"]["auc"] > 0.7
+        current = night["current"]
+
+
+def test_data_that_is_not_there_yet_exits_3(week):
+    late, partly = week.nights["late"], week.nights["partly there"]
+
+    assert (late["exit_code"], partly["exit_code"]) == (3, 3)
+    assert "no rows for '2026-03-06'" in late["error"]
+    assert "has 200 rows so far" in partly["error"]
+
+
+def test_only_new_and_changed_days_are_scanned(week):
+    scanned = [week.nights[name]["scanned"] for name in ("first", "arrived", "changed", "cents")]
+
+    assert scanned == [[2, 3, 4], [5], [4, 5, 6], []]
+
+
+def test_merged_statistics_match_a_full_fit_after_late_rows_and_a_deletion(week):
+    rows = pa.concat_tables(on_day(week.rows_then, day) for day in (4, 5, 6))
+    full, merged = Statistics.fit(rows, ["price", "age"], ["shop"]), Statistics.load(week.merged["folder"])
+
+    assert merged.rows == len(rows) < 3 * ROWS + 300
+    assert merged.categorical == full.categorical
+    for name, field in merged.numeric.items():
+        assert (field.mean, field.std) == pytest.approx((full[name].mean, full[name].std), rel=1e-12)
+        ranks = [np.searchsorted(np.sort(rows[name]), own.bucket_edges) / len(rows) for own in (field, full[name])]
+        assert np.abs(ranks[0] - ranks[1]).max() < 0.002
+
+
+def test_a_warm_start_freezes_statistics_appends_categories_and_learns_only_what_is_new(week):
+    first, arrived, changed = (week.nights[name] for name in ("first", "arrived", "changed"))
+    old, new = statistics_of(first), statistics_of(changed)
+
+    assert arrived["stats_id"] == first["stats_id"] != changed["stats_id"]
+    assert new.categorical["shop"].tokens == (*old.categorical["shop"].tokens, "n")
+    assert new["price"].is_same(old["price"])
+    assert arrived["warm_start"]["prediction_shift"]["max"] < 1e-6
+    # The 6th is new and the 5th has late rows. The 4th only lost some.
+    assert Shards.open(week.output / read_manifest(changed["model"])["shards"]).rows["train"] == 2 * ROWS + 300
+
+
+def test_a_new_field_is_learnt_on_top_of_the_old_weights(week):
+    night = week.nights["new field"]
+
+    assert night["warm_start"]["added"] == ["rating"]
+    assert statistics_of(night)["price"].is_same(statistics_of(week.nights["first"])["price"])
+    assert night["metrics"]["valid"]["auc"] > night["current_metrics"]["auc"] + 0.02
+    assert "added 'rating'" in describe(night)
+
+
+def test_the_current_model_is_measured_on_the_candidates_validation_rows(week):
+    rows, found = on_day(read_delta(week.source), 8), week.nights["new field"]["current_metrics"]
+    scores = Scorer.load(week.nights["changed"]["bundle"]).predict(rows)
+
+    assert found["rows"] == week.nights["new field"]["metrics"]["valid"]["rows"] == ROWS
+    assert found["auc"] == pytest.approx(roc_auc_score(rows["y"], scores), abs=1e-5)
+    assert found["logloss"] == pytest.approx(log_loss(rows["y"], scores), abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["cents", "after cents"])
+def test_a_day_in_cents_is_stopped_even_once_it_is_no_longer_the_newest(week, name):
+    night = week.nights[name]
+
+    assert (night["exit_code"], night["failed_fields"], night["day"]) == (4, ["price"], "2026-03-09")
+
+
+def test_a_rerun_writes_nothing(week):
+    before = snapshot_of(week.output)
+
+    again = week.night(11, WITH_RATING, "window.skip=[2026-03-09]")
+
+    assert (again["bundle"], again["published"]) == (week.nights["skipped"]["bundle"], True)
+    assert {
+        path for path, _ in snapshot_of(week.output).items() - before.items() if "baselines" not in path.parts
+    } == set()
+
+
+@pytest.fixture
+def copy(week, tmp_path):
+    """Another `output`, over the same source."""
+    shutil.copytree(week.output, tmp_path / "out")
+    return Week(write_config(tmp_path, **SETTINGS | {"source": week.source}).parent)
+
+
+def test_a_backfill_leaves_current_where_it_is(week, copy):
+    night = copy.night(6)
+
+    assert (night["passed"], night["published"]) == (True, False)
+    assert night["current"]["newest_day"] == "2026-03-11"
+    assert night["warm_start"]["folder"] in week.nights["first"]["model"]
+
+
+def test_accepted_drift_and_refreshed_statistics_are_reported_and_a_worse_model_is_still_stopped(week, copy):
+    night = copy.night(11, WITH_RATING, "window.start=refresh", "train.learning_rate=1e-9", accept_drift=True)
+
+    assert night["accepted_drift"] == {"2026-03-09": ["price"]}
+    assert night["warm_start"]["prediction_shift"]["mean"] > 0.01
+    assert statistics_of(night)["price"].mean > 500
+    assert (night["passed"], night["published"]) == (False, False)
+    assert "validation log loss is" in night["causes"]["(promotion)"]
+    assert night["current"]["model"].endswith(Path(week.nights["skipped"]["model"]).name)
+
+
+@pytest.mark.parametrize(("change", "cause"), [({"auc": 0.69}, "AUC is 0.69"), ({"rows": 9}, "row count is 9")])
+def test_a_lower_auc_or_other_rows_stop_a_candidate(tmp_path, change, cause):
+    current = {"rows": 10, "auc": 0.7, "logloss": 0.5}
+
+    verdict = judge_candidate(current | change, current, 0.7, 0.5, str(tmp_path))
+
+    assert not verdict.passed
+    assert cause in verdict.causes["(promotion)"]
+
+
+def test_other_parts_need_a_cold_start(copy):
+    with pytest.raises(InputError, match=r"`model\.encoder` is not that of the current model.*--cold-start"):
+        copy.night(11, "model.encoder.bins=16")
+
+
+def test_a_model_that_was_rolled_back_is_not_published_by_a_rerun(week, copy):
+    current = run_job("rollback", copy.config)["current"]
+
+    night = copy.night(11, WITH_RATING, "window.skip=[2026-03-09]")
+
+    assert (current["newest_day"], night["current"], night["exit_code"]) == ("2026-03-08", current, 4)
+    assert Scorer.current(copy.output).statistics.id == current["stats_id"]
+    assert run_job("rollback", copy.config, to=5)["current"]["newest_day"] == "2026-03-11"
+
+
+def test_clean_spares_what_kept_models_need(week, copy):
+    (copy.output / "models/notes.txt").touch()
+    before = snapshot_of(copy.output)
+    assert run_job("clean", copy.config, keep=1)["removed"] == []
+
+    listed = run_job("clean", copy.config, keep=1, hours=0, dry_run=True)
+    assert snapshot_of(copy.output) == before
+    assert run_job("clean", copy.config, keep=1, hours=0) == listed | {"dry_run": False}
+
+    assert listed["kept"] == [4, 5]
+    assert [len(list(copy.output.glob(f"{kind}/*-*"))) for kind in ("bundles", "models", "shards", "stats")] == [2] * 4
+    assert (copy.output / "models/notes.txt").exists()
+    assert copy.night(11, WITH_RATING, "window.skip=[2026-03-09]")["scanned"] == []
+    assert run_job("rollback", copy.config)["current"]["number"] == 4
+    assert run_job("audit", copy.config)["passed"]
+    with pytest.raises(InputError, match="no earlier release"):
+        run_job("rollback", copy.config)
+
+
+def test_spark_reads_the_table_current(week, spark):
+    (row,) = spark.read.format("delta").load(str(week.output / "current")).where("status = 'current'").collect()
+
+    assert (str(week.output / row["bundle"]), row["stats_id"]) == (
+        week.nights["skipped"]["bundle"],
+        week.nights["skipped"]["stats_id"],
+    )
+
+
+def test_a_day_that_is_not_over_exits_3_and_says_so_in_the_result_file(tmp_path):
+    tomorrow = datetime.now().date() + timedelta(2)
+
+    done = command("run", write_config(tmp_path, **SETTINGS), "--date", tomorrow, "--result", tmp_path / "result.json")
+
+    assert done.returncode == 3
+    assert '"exit_code": 3' in (tmp_path / "result.json").read_text()
