@@ -8,4 +8,5 @@ compare:
   encoders: [knots, field, quantile, ple_b, deer, plr, autodis]
   backbones: [dnn]
   seeds: [0, 1, 2]
+  trials: 2
 output: ../out/compare

@@ -146,14 +146,14 @@ class Deer(Interpolating):
         self.logits = zeros(stats.width, self.bins.most)
         self.vectors = small(stats.width, self.bins.most + 1, dim)
 
-    def edges(self) -> Tensor:
+    def edges(self, learnt: bool = True) -> Tensor:
+        logits = (self.log_widths + self.logits * learnt) / self.temperature
         low, high = self.bins.edges[:, :1].double(), self.bins.edges[:, -1:].double()
-        left = self._shares(self.below) * (self.anchor - low)
-        right = self._shares(~self.below & self.bins.real) * (high - self.anchor)
+        left = self._shares(logits, self.below) * (self.anchor - low)
+        right = self._shares(logits, ~self.below & self.bins.real) * (high - self.anchor)
         return (self.anchor - running_sum(left.flip(1)).flip(1) + running_sum(right)).to(self.vectors.dtype)
 
-    def _shares(self, side: Tensor) -> Tensor:
-        logits = (self.log_widths + self.logits) / self.temperature
+    def _shares(self, logits: Tensor, side: Tensor) -> Tensor:
         shares = logits.masked_fill(~side, -1e30).softmax(dim=1)
         return side * (shares + self.floor) / (1 + side.sum(dim=1, keepdim=True) * self.floor)
 

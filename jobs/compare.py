@@ -5,7 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fieldwise import storage
-from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.errors import InputError
+from fieldwise.roles import per_field
 from fieldwise.shards import Shards
 from fieldwise.stages import Stage, write_manifest
 from jobs.gate import check_gate
@@ -62,8 +63,12 @@ def _find_shards(workspace: Workspace, plan: "Plan", given: str | None) -> dict[
     for name, shards in tables.items():
         check_gate(shards)
         check_trainable(shards)
-        if not shards.layout.numeric:
-            raise InputError(f"The dataset {name!r} has no numeric field, so there is no encoder to compare.")
+        fixed = per_field(plan.datasets[name].model.field_encoders, shards.statistics.numeric, "model.field_encoders")
+        if len(fixed) == shards.layout.numeric:
+            raise InputError(
+                f"The dataset {name!r} has no numeric field outside `model.field_encoders`, "
+                "so there is no encoder to compare."
+            )
     return tables
 
 
@@ -72,8 +77,6 @@ def _store(output: str, matrix: "Matrix") -> dict[str, Any]:
     from jobs.report.comparison import render_comparison
 
     summary, table = matrix.summary(), matrix.table()
-    if all(line["mean_auc"] is None for line in summary["ranking"]) and len(summary["failed"]) >= summary["runs"]:
-        raise FieldwiseError(f"Every run failed. The first: {summary['failed'][0]['error']}")
     stage = Stage(output, "comparisons", FORMAT_VERSION, summary, table.to_pylist())
     if not stage.finished():
         with stage.attempt() as folder:
@@ -113,6 +116,10 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(f"{line['encoder']:{width}}{cells}  {describe_options(line['tuned'])}".rstrip())
     failed, advice = result["failed"], result["recommendation"]
     lines += [f"FAILED: {place(cell)}: {cell['error'].splitlines()[-1]}" for cell in failed[:PRINTED_FAILURES]]
+    lines += [
+        "NOT TIMED: {dataset}, {encoder}, {backbone}: {}".format(cell["error"].splitlines()[-1], **cell)
+        for cell in result["untimed"][:PRINTED_FAILURES]
+    ]
     lines += ["", advice["summary"], "", advice["config"] or ""]
     counts = f"{result['runs']:,} cells ({result['runs_reused']:,} reused) after {result['tuning_runs']:,} trials"
     lines.append(f"Runs:   {counts}; {len(failed):,} failed")

@@ -8,6 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from fieldwise import storage
+from fieldwise.errors import FieldwiseError
 from fieldwise.settings import EncoderSettings
 from fieldwise.shards import Shards
 from fieldwise.stages import finished_stages, read_manifest
@@ -45,6 +47,8 @@ class Matrix:
         self.trials = self._fill(self.plan.trials(), "Trial")
         winners = choose_winners(self.plan, self.trials)
         self.results = Results(self.plan, winners, self._fill(self.plan.matrix(winners), "Cell"), {})
+        if all("error" in outcome for outcome in self.results.outcomes.values()):
+            raise FieldwiseError(f"Every run failed. The first: {next(iter(self.results.outcomes.values()))['error']}")
         self.results = replace(self.results, costs={pair: self._time(pair) for pair in self.results.pairs})
 
     def reused(self) -> int:
@@ -86,6 +90,9 @@ class Matrix:
         plain = any_run.model.model_copy(update={"encoder": EncoderSettings(name=REFERENCE)})
         runs.setdefault(REFERENCE, replace(any_run, model=plain))
         stage, error = cost_stage(runs, rows), None
+        for folder in stage.finished():
+            if read_manifest(folder)["errors"]:
+                storage.remove(folder)  # like a failed cell, a failed timing is tried again
         if not stage.finished():
             log.info("Timing %d encoders: %s, %s", len(runs), dataset, backbone)
             ((_, error),) = self.launch([{"time": {label: run.to_json() for label, run in runs.items()}, "rows": rows}])

@@ -122,7 +122,9 @@ def _encodings(encoder: nn.Module, stats: Statistics) -> Iterator[Encoding]:
         yield from (Encoding(weights_at=own, weights=weights[: len(own), place]) for place, own in enumerate(values))
     elif isinstance(encoder, Interpolating | Quantile):
         values = [field.summary.values if field.count else np.zeros(1) for field in fields]
-        edges = [encoder.bins.edges, *([encoder.edges().detach()] if isinstance(encoder, Deer) else [])]
+        edges = [encoder.bins.edges]
+        if isinstance(encoder, Deer):
+            edges = [encoder.edges(learnt).detach() for learnt in (False, True)]
         for place, warped in enumerate(warp_values(stats, encoder.scaling, values)):
             real = int(encoder.bins.last[place]) + 2
             # The scaling is increasing, so the train values' own images undo it.

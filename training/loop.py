@@ -68,11 +68,11 @@ class Trainer:
         steps = rows // self.batch_size
         self.patience, self.average = choose_patience(self.settings, rows, steps), choose_average(self.settings, steps)
         self.waited = 0.0  # the seconds that the last pass waited for its batches
-        self._watchdog = Watchdog(self.settings.stall_seconds)
+        self.watchdog = Watchdog(self.settings.stall_seconds)
 
     def fit(self, model_settings: ModelSettings, checkpoint: str | None = None, prepare: Prepare = None) -> Trained:
         """Train until validation AUC stops rising. A run resumes from `checkpoint`, which it keeps writing."""
-        with self._watchdog:
+        with self.watchdog:
             learner = self.start(model_settings, prepare)
             return self._fit(learner, Checkpoint(checkpoint, learner))
 
@@ -173,7 +173,7 @@ class Trainer:
         steps = len(plan.step_rows) - first_step
         for pair in track(batches, activity, steps, console=console, transient=True, disable=hidden):
             self.waited += time.perf_counter() - asked
-            self._watchdog.feed()
+            self.watchdog.feed()
             rows += len(pair[0])
             yield pair
             asked = time.perf_counter()

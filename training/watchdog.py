@@ -10,9 +10,10 @@ STDERR = 2
 
 class Watchdog:
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._armed_at = seconds, -math.inf
+        self._seconds, self._armed_at = seconds, math.inf  # feeding arms it only within its block
 
     def __enter__(self) -> Self:
+        self._armed_at = -math.inf
         self.feed()
         return self
 
@@ -24,4 +25,4 @@ class Watchdog:
 
     def __exit__(self, *error: Any) -> None:
         faulthandler.cancel_dump_traceback_later()
-        self._armed_at = -math.inf
+        self._armed_at = math.inf

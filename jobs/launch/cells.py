@@ -27,6 +27,8 @@ class _Worker:
     def ask(self, request: Request) -> str | None:
         if self._ended:
             return "The job was ended."
+        if self._process and self._process.poll() is not None:
+            self._stop()  # it died while idle, which is no fault of this request
         command = [sys.executable, "-P", "-m", "jobs.launch.cell_worker"]
         process = self._process = self._process or subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=self._environment

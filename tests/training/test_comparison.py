@@ -1,5 +1,7 @@
 """Plans, and what is concluded from given figures."""
 
+from dataclasses import replace
+
 import pytest
 
 from encoders import ENCODERS
@@ -11,6 +13,7 @@ from training.comparison.recommendation import recommend
 from training.comparison.results import Results, choose_winners
 
 WOBBLE = [0.001, -0.001] * 5
+COST = {"parameters": 1, "train_ms": 1}
 
 
 @pytest.fixture
@@ -138,3 +141,47 @@ def test_the_recommendation_keeps_to_the_latency_budget(plan_of, budget, expecte
 
     assert advice["encoder"] == expected
     assert ("The fastest is field" in advice["summary"]) == (expected is None)
+
+
+def test_a_budget_compares_only_the_models_that_fit_it(plan_of):
+    plan = plan_of(encoders=["field", "deer"], backbones=["dnn", "pnn", "nfm"], latency_ms=5)
+    results = results_of(plan, lambda c: 0.7 + 0.1 * ((c.encoder == "deer") != (c.backbone == "dnn")))
+    costs = {
+        pair: dict.fromkeys(plan.encoders, COST | {"inference_ms": 1 if "dnn" in pair else 9}) for pair in results.pairs
+    }
+
+    advice = recommend(replace(results, costs=costs))
+
+    assert results.ranking[0]["encoder"] == "deer"
+    assert (advice["encoder"], advice["backbone"]) == ("field", "dnn")
+    assert "against the next, deer, is +0.1000" in advice["summary"]
+
+
+def test_a_budget_is_not_met_by_models_that_were_not_timed(plan_of):
+    advice = recommend(results_of(plan_of(encoders=["field", "deer"], latency_ms=5), lambda cell: 0.7))
+
+    assert (advice["encoder"], advice["summary"][:23]) == (None, "No model could be timed")
+
+
+def test_a_first_rank_with_a_clearly_lower_auc_is_not_called_noise(plan_of):
+    plan = plan_of(encoders=["field", "deer"], backbones=["dnn", "pnn", "nfm"])
+
+    advice = recommend(results_of(plan, lambda c: 0.7 if c.encoder == "field" else 0.6 if "nfm" in c else 0.71))
+
+    assert (advice["encoder"], advice["within_noise"]) == ("deer", False)
+    assert "clearly higher mean AUC: 'field'" in advice["summary"]
+
+
+def test_a_backbone_that_fails_for_every_encoder_is_left_out(plan_of):
+    plan = plan_of(encoders=["field", "deer"], backbones=["dnn", "pnn"])
+
+    results = results_of(plan, lambda c: None if c.backbone == "dnn" else 0.7 + 0.1 * (c.encoder == "deer"))
+
+    assert [line["mean_auc"] for line in results.ranking] == pytest.approx([0.8, 0.7])
+    assert [recommend(results)[key] for key in ("encoder", "backbone")] == ["deer", "pnn"]
+
+
+def test_trials_differ_whatever_the_given_rate(tmp_path):
+    plan = Plan(load_config(write_config(tmp_path, compare={"encoders": ["field"]}, train={"encoder_rate": 3})))
+
+    assert [plan.train(cell).encoder_rate for cell in plan.trials()] == [3, 9, 30]

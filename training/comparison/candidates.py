@@ -21,11 +21,13 @@ SENSITIVE: Mapping[str, tuple[str, Sequence[float]]] = {
     "narydis": ("digits", (8, 16, 10)),
     "narydis_lite": ("digits", (8, 12, 10)),
 }
-# Every encoder has a learning rate, so none needs to leave its budget unspent.
+# Every encoder has a learning rate, so none needs to leave its budget unspent. These multiply the given one.
 RATES = (3.0, 10.0, 0.3, 30.0, 0.1, 2.0, 5.0)
 
 
-def candidates_for(encoder: EncoderSettings, declared: Sequence[Candidate] | None, trials: int) -> list[dict[str, Any]]:
+def candidates_for(
+    encoder: EncoderSettings, declared: Sequence[Candidate] | None, trials: int, given_rate: float
+) -> list[dict[str, Any]]:
     """`trials` sets of options. Unless they are `declared`, none changes an option that the encoder was given."""
     if declared is not None:
         if len(declared) != trials:
@@ -36,7 +38,7 @@ def candidates_for(encoder: EncoderSettings, declared: Sequence[Candidate] | Non
         return [candidate.model_dump(exclude_unset=True) for candidate in declared]
     option, values = SENSITIVE.get(encoder.name, ("", ()))
     own = [{option: value} for value in values if option not in encoder.options]
-    built_in = [{}, *own, *({"encoder_rate": rate} for rate in RATES)]
+    built_in = [{}, *own, *({"encoder_rate": rate * given_rate} for rate in RATES)]
     if trials > 1 + len(RATES):
         raise InputError(
             f"`compare.trials` is {trials}, but the built-in lists hold {1 + len(RATES)}. "

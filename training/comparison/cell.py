@@ -20,9 +20,11 @@ def train_cell(run: Run) -> None:
     if stage.finished():  # by a task that Spark has tried again, or by another job
         return
     with run.training(stage, start_engine(run.train)) as (trainer, trained), stage.attempt() as folder:
+        with trainer.watchdog:
+            by_part = _auc_by_part(trainer, trained.model)
         figures = {
             "metrics": trained.metrics,
-            "valid_auc_by_part": _auc_by_part(trainer, trained.model),
+            "valid_auc_by_part": by_part,
             "epochs": best_epoch(trained.history),
             "history": trained.history,
             "seconds": time.perf_counter() - started,

@@ -24,6 +24,7 @@ from training.loop import Trainer
 from training.readers import load_reader
 from training.runs import Run
 from training.transfer import Batch
+from training.watchdog import Watchdog
 
 FORMAT_VERSION = 1
 ROUNDS = 3
@@ -44,7 +45,8 @@ def measure_costs(runs: Mapping[str, Run], rows: int) -> None:
             for place, label in random.sample(list(enumerate(runs)), len(runs)):
                 try:
                     if label not in errors:
-                        timings[label].append(_time_once(runs[label], rows, Path(scratch, str(place))))
+                        with Watchdog(runs[label].train.stall_seconds):
+                            timings[label].append(_time_once(runs[label], rows, Path(scratch, str(place))))
                 except Exception as error:
                     errors[label] = str(FieldwiseError.of(error, "Timing failed."))
     costs = {

@@ -49,9 +49,9 @@ class Plan:
         known = {*self.encoders, *(encoder.name for encoder in given)}
         for name in settings.candidates.keys() - known - ENCODERS.keys():
             raise InputError(f"`compare.candidates` has {name!r}, which is no encoder. {did_you_mean(name, known)}")
-        declared = settings.candidates
+        declared, rate = settings.candidates, config.train.encoder_rate
         self.candidates = {
-            label: candidates_for(encoder, declared.get(label, declared.get(encoder.name)), settings.trials)
+            label: candidates_for(encoder, declared.get(label, declared.get(encoder.name)), settings.trials, rate)
             for label, encoder in self.encoders.items()
         }
         first_seed = (cell for cell in self.matrix(dict.fromkeys(self.encoders, 0)) if cell.seed == self.seeds[0])

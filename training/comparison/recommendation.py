@@ -2,6 +2,8 @@
 
 import io
 import math
+from collections.abc import Iterator, Mapping
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -9,62 +11,76 @@ from ruamel.yaml import YAML
 
 from fieldwise.errors import listing
 from training.comparison.plan import DEFAULT_SCALING, Cell
-from training.comparison.results import Results, auc
+from training.comparison.results import Pair, Results, auc
 
 
 def recommend(results: Results) -> dict[str, Any]:
-    settings, plan = results.plan.settings, results.plan
+    plan, budget = results.plan, results.plan.settings.latency_ms or math.inf
     sound = [line["encoder"] for line in results.ranking if not line["failed"]]
-    fitting = {
-        encoder: [own for own in plan.backbones if _latency(results, encoder, own) <= (settings.latency_ms or math.inf)]
-        for encoder in sound
+    datasets = list(dict.fromkeys(dataset for dataset, _ in results.pairs))
+    under = {backbone: [(name, backbone) for name in datasets] for backbone in plan.backbones}
+    under = {backbone: pairs for backbone, pairs in under.items() if set(pairs) <= set(results.pairs)}
+    latencies = {(own, backbone): _latency(results, own, under[backbone]) for own, backbone in product(sound, under)}
+    aucs = {
+        (own, backbone): fmean(auc(run) or 0 for pair in under[backbone] for run in results.runs(pair, own))
+        for (own, backbone), latency in latencies.items()
+        if latency <= budget
     }
-    if not (eligible := [encoder for encoder in sound if fitting[encoder]]):
-        return {"encoder": None, "config": None, "summary": _why_none(results, sound)}
+    if not aucs:
+        return {"encoder": None, "config": None, "summary": _why_none(results, latencies)}
 
-    encoder, *rivals = eligible
-    backbone = max(
-        fitting[encoder],
-        key=lambda own: fmean(auc(run) or 0 for name in plan.datasets for run in results.runs((name, own), encoder)),
-    )
-    leads = {rival: results.lead(encoder, rival, list(plan.backbones)) for rival in rivals}
-    level = [rival for rival, (lead, margin) in leads.items() if lead <= margin]
+    best: dict[str, str] = {}  # each encoder's backbone, the best encoder first
+    for own, backbone in sorted(aucs, key=lambda model: -aucs[model]):
+        best.setdefault(own, backbone)
+    # Ranks count models that are too slow, so where the budget rules some out, only the others are compared.
+    all_fit = len(aucs) == len(latencies)
+    encoder, *rivals = sound if all_fit else best
+    compared = {own: results.pairs if all_fit else under[backbone] for own, backbone in best.items()}
+    leads = {rival: results.lead(encoder, rival, compared[encoder], compared[rival]) for rival in rivals}
+    level = [rival for rival, (lead, margin) in leads.items() if abs(lead) <= margin]
 
-    sentences = [f"Use {encoder} under {backbone}."]
-    if faster_than := sound[: sound.index(encoder)]:
-        sentences.append(f"These rank higher, but take over {settings.latency_ms:g} ms: {listing(faster_than)}.")
+    sentences = [f"Use {encoder} under {best[encoder]}."]
+    if unfit := [own for own in sound[: sound.index(encoder)] if own not in best]:
+        sentences.append(f"These rank higher, but were not timed within {budget:g} ms: {listing(unfit)}.")
     if rivals:
-        lead, margin = leads[rivals[0]]
-        noise = f" ± {margin:.4f}" if math.isfinite(margin) else ""
-        sentences.append(f"Its validation AUC against the next, {rivals[0]}, is {lead:+.4f}{noise}.")
-        sentences.append(
-            f"Its lead is within the noise against {listing(level)}." if level else "Every lead is beyond the noise."
-        )
-        if len(plan.seeds) == 1:
-            sentences.append("With one seed, the noise between seeds is not counted.")
-    latency = _latency(results, encoder, backbone)
+        sentences += _about_leads(leads, level, len(plan.seeds))
+    latency = latencies[encoder, best[encoder]]
     return {
         "encoder": encoder,
-        "backbone": backbone,
+        "backbone": best[encoder],
         "latency_ms": latency if math.isfinite(latency) else None,
         "within_noise": bool(level),
         "level_with": level,
         "summary": " ".join(sentences),
-        "config": _fragment(results, encoder, backbone),
+        "config": _fragment(results, encoder, best[encoder]),
     }
 
 
-def _latency(results: Results, encoder: str, backbone: str) -> float:
+def _about_leads(leads: Mapping[str, tuple[float, float]], level: list[str], seeds: int) -> Iterator[str]:
+    rival, (lead, margin) = next(iter(leads.items()))
+    noise = f" ± {margin:.4f}" if math.isfinite(margin) else ""
+    yield f"Its validation AUC against the next, {rival}, is {lead:+.4f}{noise}."
+    if ahead := [own for own, (lead, margin) in leads.items() if lead < -margin]:
+        yield f"It ranks first, but these have a clearly higher mean AUC: {listing(ahead)}."
+    if level:
+        yield f"Its lead is within the noise against {listing(level)}."
+    elif not ahead:
+        yield "Every lead is beyond the noise."
+    if seeds == 1:
+        yield "With one seed, the noise between seeds is not counted."
+
+
+def _latency(results: Results, encoder: str, pairs: list[Pair]) -> float:
     """On the slowest dataset. A model that could not be timed fits no budget."""
-    timed = (results.costs[dataset, backbone].get(encoder, {}) for dataset in results.plan.datasets)
-    return max(costs.get("inference_ms", math.inf) for costs in timed)
+    return max(results.costs[pair].get(encoder, {}).get("inference_ms", math.inf) for pair in pairs)
 
 
-def _why_none(results: Results, sound: list[str]) -> str:
-    if not sound:
-        return "Every encoder has a failed run, so none is recommended."
-    settings = results.plan.settings
-    least, encoder, backbone = min((_latency(results, e, b), e, b) for e in sound for b in results.plan.backbones)
+def _why_none(results: Results, latencies: Mapping[tuple[str, str], float]) -> str:
+    if not latencies:
+        return "Every encoder or every backbone has a failed run, so none is recommended."
+    settings, ((encoder, backbone), least) = results.plan.settings, min(latencies.items(), key=lambda own: own[1])
+    if math.isinf(least):
+        return "No model could be timed, so none is known to fit `compare.latency_ms`."
     return (
         f"No encoder scores {settings.latency_rows:,} rows within {settings.latency_ms:g} ms. "
         f"The fastest is {encoder} under {backbone}, at {least:.3g} ms."

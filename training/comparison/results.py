@@ -39,9 +39,10 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 def choose_winners(plan: Plan, trials: Mapping[Cell, Outcome]) -> dict[str, int]:
     """Each encoder's best candidate over all datasets; the earliest among equals."""
-    tried = defaultdict(list)
+    tried, usable = defaultdict(list), {cell.dataset for cell, outcome in trials.items() if "error" not in outcome}
     for cell, outcome in trials.items():
-        tried[cell.encoder, cell.candidate].append(outcome)
+        if cell.dataset in (usable or plan.datasets):
+            tried[cell.encoder, cell.candidate].append(outcome)
     return {
         encoder: int(np.argmax([_score(tried[encoder, candidate]) for candidate in range(plan.settings.trials)]))
         for encoder in plan.encoders
@@ -57,7 +58,9 @@ class Results:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        return list(product(self.plan.datasets, self.plan.backbones))
+        """Those that are ranked. One in which every encoder has a failed run says nothing about any of them."""
+        pairs = list(product(self.plan.datasets, self.plan.backbones))
+        return [pair for pair in pairs if any(_score(self.runs(pair, own)) for own in self.plan.encoders)] or pairs
 
     def runs(self, pair: Pair, encoder: str, scaling: str | None = None) -> list[Outcome]:
         """One for each seed. The first scaling is the one that is ranked."""
@@ -83,7 +86,7 @@ class Results:
     def _figures(self, encoder: str) -> dict[str, Any]:
         by_pair = [self.runs(pair, encoder) for pair in self.pairs]
         done = [[run for run in runs if "error" not in run] for runs in by_pair]
-        valid, test = ([_mean(auc(run, split) for run in runs) for runs in done] for split in ("valid", "test"))
+        valid, test = ([_mean(auc(run, split) for run in runs) for runs in by_pair] for split in ("valid", "test"))
         variances = [variance(auc(run) or 0.0 for run in runs) for runs in done if len(runs) > 1]
         return {
             "mean_auc": _mean(valid),
@@ -155,13 +158,16 @@ class Results:
             )
         return lines
 
-    def lead(self, encoder: str, rival: str, backbones: Sequence[str]) -> tuple[float, float]:
-        """The mean lead in validation AUC, and the margin within which it is noise. No run may have failed."""
+    def lead(self, encoder: str, rival: str, pairs: Sequence[Pair], rival_pairs: Sequence[Pair]) -> tuple[float, float]:
+        """The mean lead in validation AUC, and the margin within which it is noise. No run may have failed.
 
-        def figures(own: str) -> Scores:
-            runs = [[self.runs((dataset, b), own) for b in backbones] for dataset in self.plan.datasets]
-            return np.array([[[[auc(r), *r["valid_auc_by_part"]] for r in seeds] for seeds in d] for d in runs], float)
+        The two lists of pairs have the same datasets, in the same order.
+        """
 
-        leads = figures(encoder) - figures(rival)  # (datasets, backbones, seeds, the whole and then its parts)
-        by_seed, by_part = leads[..., 0].reshape(-1, len(self.plan.seeds)), leads[..., 1:].mean(axis=(1, 2))
-        return float(by_seed.mean()), ranking.noise_margin(by_seed, by_part)
+        def figures(own: str, under: Sequence[Pair]) -> Scores:
+            return np.array([[[auc(r), *r["valid_auc_by_part"]] for r in self.runs(p, own)] for p in under], float)
+
+        leads = figures(encoder, pairs) - figures(rival, rival_pairs)  # (pairs, seeds, the whole and then its parts)
+        datasets = np.array([dataset for dataset, _ in pairs])
+        by_part = np.array([leads[datasets == name, :, 1:].mean(axis=(0, 1)) for name in np.unique(datasets)])
+        return float(leads[..., 0].mean()), ranking.noise_margin(leads[..., 0], by_part)
