@@ -11,7 +11,7 @@ SOURCES := pyproject.toml constraints.txt
 demo: install
 	$(BIN)/fieldwise run conf/demo.yaml
 
-test: needs-compiler needs-chromium horovod .venv/dev.done
+test: needs-compiler needs-chromium horovod .venv/dev.done .venv/airflow.done
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: install .venv/dev.done
@@ -63,6 +63,12 @@ $(BIN)/uv:
 
 .venv/dev.done: .venv/all.done
 	$(INSTALL) --group dev
+	@touch $@
+
+# Only to load the example DAG. Airflow's pins clash with ours.
+.venv/airflow.done: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/airflow
+	$(BIN)/uv pip install --quiet --python .venv/airflow/bin/python apache-airflow-core==3.4.1
 	@touch $@
 
 # The peer needs older libraries than ours.

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fieldwise import storage
+from fieldwise.label import Label
 from fieldwise.packing import Packer
 from fieldwise.shards import STATISTICS, Shards, raw_sample_path, write_shard_file
 from fieldwise.stages import write_manifest
@@ -25,7 +26,7 @@ def write_local_shards(
     **settings: object,
 ) -> Shards:
     stats = Statistics.fit(splits["train"], numeric, categorical, label, **settings)
-    packer, generator = Packer(stats.rules, label), np.random.default_rng(0)
+    packer, generator = Packer(stats.rules, Label(label)), np.random.default_rng(0)
     files = []
     for split, rows in splits.items():
         shuffled = rows.take(generator.permutation(len(rows)))

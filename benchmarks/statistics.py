@@ -51,7 +51,7 @@ def fieldwise(config: Config) -> dict[str, tuple]:
     with Workspace(config) as workspace:
         table = workspace.table
         fields, split = config.plan_fields(table.columns), Split.of(config, table.columns)
-        stats = fit_statistics(table, fields, config.label, split, {}).statistics
+        stats = fit_statistics(table, fields, config.target, split, {}).statistics
     described = {name: field.describe() for name, field in stats.numeric.items()}
     return {
         name: tuple(own[key] for key in ("count", "mean", "std", "min", "max", "edges"))

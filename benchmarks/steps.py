@@ -10,6 +10,7 @@ from benchmarks.synthetic import click_log
 from benchmarks.timing import print_lines, race, size_arguments
 from encoders import ENCODERS
 from fieldwise import Statistics
+from fieldwise.label import Label
 from fieldwise.packing import Packer
 from fieldwise.settings import ModelSettings, TrainSettings
 from training.engines import start_engine
@@ -35,7 +36,7 @@ def milliseconds(call: Callable[[], object], device: str, rounds: int) -> float:
 
 def prepare(stats: Statistics, rows: object, encoder: str, train: TrainSettings) -> tuple[Learner, Batch]:
     torch.compiler.reset()
-    engine, packer = start_engine(train), Packer(stats.rules, "clicked")
+    engine, packer = start_engine(train), Packer(stats.rules, Label("clicked"))
     model = ClickModel(stats, ModelSettings.model_validate(NETWORK | {"encoder": encoder}))
     return Learner(model, train, engine, 0.99), Batch.unpack(
         torch.from_numpy(packer.pack(rows)).to(engine.device), packer.layout

@@ -1,14 +1,13 @@
-# A production set-up: Spark builds statistics and shards on a cluster, and Horovod trains through Petastorm.
-#   on a Spark client:  fieldwise shards conf/cluster.yaml
-#   on the GPU host:    fieldwise run conf/cluster.yaml --shards <the table that it printed>
+# A nightly production run: Spark builds statistics and shards, and Horovod trains on its GPUs through Petastorm.
+#   fieldwise run conf/cluster.yaml --date 2026-01-30
 source:
   table: ads.clicks                 # a Delta table; its latest version is pinned for the whole job
-  where: "day >= '2026-01-01'"      # on partition columns only, so tasks still read the files themselves
+  where: "surface = 'feed'"         # on partition columns only, so tasks still read the files themselves
 label: clicked
 key: [request_id]
 numeric: ["user_*", "item_*", price]
 categorical: [user_id, item_id, country, device]
-split: {time: ts, valid_from: 2026-01-28, test_from: 2026-01-29}
+window: {time: ts, days: 28, zone: America/New_York, label_delay_days: 1}
 keep_negatives: 0.2                 # of the train rows only; served scores are corrected for it
 
 statistics:
@@ -21,7 +20,8 @@ model:
   backbone: {name: dcnv2, hidden: [400, 400, 400]}
 
 train:
-  workers: 8                        # one for each GPU
+  launcher: spark
+  workers: 16                       # one for each GPU, on two hosts
   engine: horovod
   reader: petastorm
   batch_size: 16384                 # over all ranks
@@ -35,5 +35,7 @@ spark:
     spark.sql.catalogImplementation: hive
     spark.executor.memory: 8g
     spark.executor.memoryOverhead: 8g   # the Python workers do the arithmetic
+    spark.executor.resource.gpu.amount: 8
+    spark.task.resource.gpu.amount: 1
 
-output: /shared/fieldwise/clicks    # executors and the GPU host must all reach this; never inside a table
+output: s3://ads/fieldwise/clicks   # every host must reach this; never inside a table

@@ -21,7 +21,6 @@ WHOLE_NUMBER = r"^(-?[0-9]+)\.0+$"
 BOOLEANS = {"true": "^(True|TRUE)$", "false": "^(False|FALSE)$"}
 
 _NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
-_LABELS = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0, "no": 0.0, "yes": 1.0}
 
 
 def column_names(rows: Rows) -> list[str]:
@@ -190,10 +189,6 @@ def to_choices(column: Column, name: str, choices: Mapping[str, float], remedy: 
     if (bad := np.isnan(numbers)).any():
         refuse_values(name, column, pa.array(bad), f"are none of {listing(choices)}", remedy)
     return numbers
-
-
-def to_labels(column: Column, name: str) -> NDArray[np.float32]:
-    return to_choices(column, name, _LABELS, "Recode the label, or leave such rows out with `source.where`.")
 
 
 def to_weights(column: Column, name: str) -> NDArray[np.float32]:

@@ -10,7 +10,9 @@ from ruamel.yaml import YAML, YAMLError
 from fieldwise import storage
 from fieldwise.columns import require_columns
 from fieldwise.errors import InputError
+from fieldwise.label import Label
 from fieldwise.roles import FieldPlan, plan_fields
+from fieldwise.s3 import is_s3
 from fieldwise.settings import (
     AuditSettings,
     CompareSettings,
@@ -24,18 +26,22 @@ from fieldwise.settings import (
     SparkSettings,
     SplitSettings,
     StatisticsSettings,
+    Text,
     TrainSettings,
     WindowSettings,
     validated,
 )
 
 MAX_CONFIG_BYTES = 4 << 20
+MAX_CONFIG_VALUES = 1_000_000
 
 
 class Config(Section):
     source: SourceSettings
     label: str
     output: str
+    positive: OneOrMore[Text] = []
+    negative: OneOrMore[Text] = []
     key: OneOrMore[str] = []
     weight: str | None = None
     numeric: OneOrMore[str] = []
@@ -58,6 +64,23 @@ class Config(Section):
         if self.window and self.split != SplitSettings():
             raise ValueError("a `window` splits by day, so take out `split`.")
         return self
+
+    @model_validator(mode="after")
+    def _two_sides(self) -> Self:
+        if bool(self.positive) != bool(self.negative):
+            raise ValueError("give both `positive` and `negative`, so that any third value is caught.")
+        sides = [set(Label(self.label, tuple(own)).choices) for own in (self.positive, self.negative) if own]
+        if sides and (both := sides[0] & sides[1]):
+            raise ValueError(f"{both.pop()!r} is both `positive` and `negative`; case does not count.")
+        return self
+
+    @property
+    def target(self) -> Label:
+        return Label(self.label, tuple(self.positive), tuple(self.negative))
+
+    @property
+    def uses_s3(self) -> bool:
+        return any(map(is_s3, [self.output, self.source.path, *(own.source.path for own in self.datasets().values())]))
 
     def datasets(self) -> dict[str, "Config"]:
         """This config for each dataset of a comparison, with the keys that the dataset gives in place of its own."""
@@ -93,6 +116,7 @@ class Config(Section):
             self.categorical,
             self.statistics,
             barred={"label": self.label, "split column": self.split.column},
+            markers=self.source.options.missing,
             skipped={name for names in roles.values() for name in names if name},
         )
 
@@ -135,7 +159,7 @@ def _located(source: SourceSettings, folder: str, output: str) -> SourceSettings
 
 def _parse_yaml(content: bytes | str, name: str) -> Any:
     try:
-        return YAML(typ="safe", pure=True).load(content)
+        document = YAML(typ="safe", pure=True).load(content)
     except (YAMLError, ValueError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
         line = f", line {mark.line + 1}" if mark else ""
@@ -143,6 +167,15 @@ def _parse_yaml(content: bytes | str, name: str) -> Any:
             f"{name}{line} is not valid YAML: {' '.join(str(problem).split())}. "
             "Check the indentation, and quote any value that starts with * or holds a colon."
         ) from None
+    # Aliases let a few lines stand for billions of values.
+    pending, values = [document], 0
+    while pending:
+        own = pending.pop()
+        inner = list(own.values()) if isinstance(own, dict) else own if isinstance(own, list) else []
+        pending += inner
+        if (values := values + len(inner)) > MAX_CONFIG_VALUES:
+            raise InputError(f"{name} holds over {MAX_CONFIG_VALUES:,} values, aliases included. Use patterns.")
+    return document
 
 
 def _apply_override(document: dict[str, Any], override: str) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.columns import Column, to_labels, to_weights
+from fieldwise.columns import Column, to_weights
 from fieldwise.hashing import hash_tokens
+from fieldwise.label import Label
 from fieldwise.shards import Packed, RowLayout
 from fieldwise.transform import Transform
 from fieldwise.vocabulary import Vocabulary
@@ -20,7 +21,7 @@ TRANSPOSE_ROWS = 1024
 @dataclass(frozen=True)
 class Packer:
     transform: Transform
-    label: str
+    label: Label
     weight: str | None = None
     group: str | None = None
     slices: Sequence[Vocabulary] = ()
@@ -37,17 +38,17 @@ class Packer:
 
     @property
     def columns(self) -> list[str]:
-        others = (self.label, self.weight, self.group, *(vocabulary.name for vocabulary in self.slices))
+        others = (self.label.name, self.weight, self.group, *(vocabulary.name for vocabulary in self.slices))
         return [*self.fields, *filter(None, others)]
 
     def slice_values(self) -> dict[str, list[str]]:
         return {vocabulary.name: ["(missing)", "(other)", *vocabulary.tokens] for vocabulary in self.slices}
 
     def pack(self, columns: Mapping[str, Column]) -> Packed:
-        layout, rows = self.layout, len(columns[self.label])
+        layout, rows = self.layout, len(columns[self.label.name])
         packed = np.empty((rows, layout.words), np.int32)
         floats = packed.view(np.float32)
-        floats[:, layout.LABEL] = to_labels(columns[self.label], self.label)
+        floats[:, layout.LABEL] = self.label.read(columns)
         floats[:, layout.WEIGHT] = to_weights(columns[self.weight], self.weight) if self.weight else 1
         _copy_rows(self.transform.inputs(columns, rows), floats[:, layout.inputs])
         _copy_rows(self.transform.ids(columns, rows), packed[:, layout.ids])

@@ -77,7 +77,7 @@ def _numbers(field: NumericField, model_edges: NDArray[np.float64]) -> NDArray[n
 
 
 def _tokens(field: Vocabulary) -> NDArray[np.object_]:
-    known = [*field.tokens[:100], *field.tokens[-100:]]
+    known = [*field.markers, *field.tokens[:100], *field.tokens[-100:]]
     return np.array(
         [*AWKWARD_TOKENS, *known, *(f" {token} " for token in known[:10]), *(f"{token}.0" for token in known[:10])],
         dtype=object,

@@ -18,12 +18,13 @@ from fieldwise.stages import resolve
 
 FORMAT_VERSION = 1
 TABLE = "current"
-CURRENT, EARLIER, WITHDRAWN, CLEANED = "current", "earlier", "withdrawn", "cleaned"
+CURRENT, EARLIER, WITHDRAWN = "current", "earlier", "withdrawn"
+WITHOUT_FILES = {EARLIER: "cleaned", WITHDRAWN: "discarded"}  # what `clean` makes of each
 ATTEMPTS = 20
 
 _SCHEMA = pa.schema(
     [("number", pa.int64())]
-    + [(name, pa.string()) for name in ("status", "bundle", "stats_id", "model", "report", "parent")]
+    + [(name, pa.string()) for name in ("status", "bundle", "stats_id", "model", "report", "parent", "start")]
     + [("newest_day", pa.date32()), ("valid_auc", pa.float64()), ("published_at", pa.timestamp("us", "UTC"))]
     + [("days", pa.string()), ("format_version", pa.int64())]
 )
@@ -39,6 +40,7 @@ class Release:
     report: str
     valid_auc: float
     parent: str | None = None  # the model that its training started from
+    start: str = "cold"  # as `window.start` was
     newest_day: date | None = None
     days: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each one's fingerprint, rows and split
     number: int = 0

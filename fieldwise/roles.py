@@ -1,5 +1,6 @@
 """From the names and patterns of a config to the columns they mean."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from fnmatch import fnmatchcase
 from glob import has_magic
 from typing import TypeVar
 
-from fieldwise.columns import require_columns
+import pyarrow as pa
+
+from fieldwise.columns import read_numbers, require_columns, to_text
 from fieldwise.errors import InputError, did_you_mean
 from fieldwise.settings import StatisticsSettings
 from fieldwise.transform import MissingRule
@@ -25,6 +28,7 @@ class FieldPlan:
     categorical: Mapping[str, int | None]  # the number of hash buckets, if hashed
     min_count: int
     max_size: int
+    markers: tuple[str, ...] = ()  # categories that mean missing
 
     @property
     def names(self) -> list[str]:
@@ -66,8 +70,12 @@ def plan_fields(
     settings: StatisticsSettings,
     barred: Mapping[str, str | None],
     skipped: Collection[str] = (),
+    markers: Sequence[str] = (),
 ) -> FieldPlan:
-    """Patterns pass over `skipped` and `barred` columns, and the latter (by role) cannot be fields at all."""
+    """Patterns pass over `skipped` and `barred` columns, and the latter (by role) cannot be fields at all.
+
+    A file's `markers` become part of the statistics, so that a service which passes them on gets the same result.
+    """
     for key, entries in (("numeric", numeric), ("categorical", categorical)):
         if isinstance(entries, str):
             raise InputError(f"`{key}` must be a list of names, such as [{entries!r}].")
@@ -91,7 +99,9 @@ def plan_fields(
         raise InputError(f"`numeric` and `categorical` give {total:,} fields, but 1 to {MAX_FIELDS:,} are needed.")
     require_columns(as_numeric | as_categorical, columns, "the data")
 
-    sentinels: dict[str, set[float]] = {name: set() for name in as_numeric}
+    tokens = to_text(pa.array(markers, pa.string()), "source.options.missing")
+    numbers = {number for number in read_numbers(tokens)[0].to_pylist() if number is not None and math.isfinite(number)}
+    sentinels = {name: set(numbers) for name in as_numeric}
     for pattern, values in settings.sentinels.items():
         for name in matching(pattern, as_numeric, "statistics.sentinels"):
             sentinels[name].update(values)
@@ -101,4 +111,5 @@ def plan_fields(
         categorical={name: buckets.get(name) for name in as_categorical},
         min_count=settings.min_count,
         max_size=settings.max_size,
+        markers=tuple(sorted(set(tokens.to_pylist()) - {""})),
     )

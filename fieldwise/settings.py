@@ -33,6 +33,7 @@ Format = Literal["delta", "parquet", "csv", "json"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 # Pydantic would take 20260108 for a number of seconds.
 Day = Annotated[date, BeforeValidator(lambda value: date.fromisoformat(str(value))), Field(ge=date(1971, 1, 1))]
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -174,6 +175,7 @@ class WindowSettings(Section):
     zone: str = "UTC"
     label_delay_days: int = Field(default=0, ge=0, le=MAX_DAYS)
     date: Day = Field(default_factory=lambda given: datetime.now(ZoneInfo(given.get("zone", "UTC"))).date())
+    since: Day | None = None
     skip: OneOrMore[Day] = []
     min_share: float = Field(default=0.5, ge=0, le=1)
     start: Literal["warm", "refresh", "cold"] = "warm"

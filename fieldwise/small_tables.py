@@ -13,6 +13,8 @@ from fieldwise import storage
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.s3 import delta_options
 
+_PLAIN = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}  # few of Arrow's kernels take views
+
 
 @dataclass(frozen=True)
 class SmallTable:
@@ -28,11 +30,16 @@ class SmallTable:
         with _naming(location):
             return cls(location, DeltaTable(storage.as_uri(location), storage_options=delta_options(location)))
 
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        if self.read is not None:
+            with _naming(self.location):
+                for batch in map(
+                    pa.record_batch, QueryBuilder().register("own", self.read).execute("SELECT * FROM own")
+                ):
+                    yield batch.cast(pa.schema([own.with_type(_PLAIN.get(own.type, own.type)) for own in batch.schema]))
+
     def rows(self) -> list[dict[str, Any]]:
-        if self.read is None:
-            return []
-        with _naming(self.location):
-            return list(pa.table(QueryBuilder().register("own", self.read).execute("SELECT * FROM own")).to_pylist())
+        return [row for batch in self.batches() for row in batch.to_pylist()]
 
     def replace(self, rows: pa.Table) -> bool:
         """Commit `rows` as the next version. False if another writer has committed that version first."""

@@ -41,9 +41,7 @@ class Split:
             return cls(split, [named])
         if keys := split.hash or config.key:
             return cls(split, keys)
-        # Every column, so that the choice of fields moves no row; but not the label, which must not decide a side.
-        contents = [name for name in source_columns if name != config.label and not is_row_number(name)]
-        return cls(split, contents, by_contents=True)
+        return cls(split, contents_of(source_columns, config.label), by_contents=True)
 
     @property
     def by_hash(self) -> bool:
@@ -99,6 +97,11 @@ class Split:
             return _starts_passed(columns[split.time], split.time, [split.valid_from, split.test_from])
         positions = to_unit(hash_rows(columns, self.columns, hash_values if self.by_contents else hash_tokens))
         return np.searchsorted([1 - split.test - split.valid, 1 - split.test], positions, side="right").astype(np.int8)
+
+
+def contents_of(columns: Sequence[str], label: str) -> list[str]:
+    """Every column, so that the choice of fields moves no row; but not the label, which must not decide a side."""
+    return [name for name in columns if name != label and not is_row_number(name)]
 
 
 def in_range(period: TimeRange, times: Column) -> NDArray[np.bool_]:

@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from fieldwise import storage
-from fieldwise.columns import Rows, column_names, take_columns, to_labels
+from fieldwise.columns import Rows, column_names, take_columns
 from fieldwise.errors import InputError, listing
+from fieldwise.label import Label
 from fieldwise.numeric_field import NumericField
 from fieldwise.roles import FieldPlan, plan_fields
 from fieldwise.settings import StatisticsSettings, validated
@@ -59,7 +60,7 @@ class Statistics:
         options = validated(StatisticsSettings, settings)
         plan = plan_fields(column_names(rows), numeric, categorical, options, barred={"label": label})
         columns = take_columns(rows, [*plan.names, *([label] if label else [])])
-        positive = np.flatnonzero(to_labels(columns[label], label)) if label else None
+        positive = np.flatnonzero(Label(label).read(columns)) if label else None
         return cls.assemble(
             plan,
             rows=len(columns[plan.names[0]]),
@@ -87,7 +88,9 @@ class Statistics:
         numeric = {name: NumericField.fit(name, summaries[name], rule) for name, rule in plan.numeric.items()}
         categorical = {
             name: replace(
-                Vocabulary.from_counts(name, token_counts[name], plan.min_count, plan.max_size, buckets), rows=rows
+                Vocabulary.from_counts(name, token_counts[name], plan.min_count, plan.max_size, buckets),
+                rows=rows,
+                markers=plan.markers,
             )
             for name, buckets in plan.categorical.items()
         }
@@ -201,7 +204,15 @@ class Statistics:
                 for (name, field), summary in zip(document["numeric"].items(), summaries, strict=True)
             }
             categorical = {
-                name: Vocabulary(name, f["missing"], tuple(f["tokens"]), tuple(f["counts"]), f["buckets"], f["rows"])
+                name: Vocabulary(
+                    name,
+                    f["missing"],
+                    tuple(f["tokens"]),
+                    tuple(f["counts"]),
+                    f["buckets"],
+                    f["rows"],
+                    tuple(f["markers"]),
+                )
                 for name, f in document["categorical"].items()
             }
             statistics = cls(document["rows"], document["positives"], numeric, categorical, document["origin"])

@@ -1,5 +1,6 @@
 """The ids of one categorical field."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -30,6 +31,9 @@ def count_tokens(column: Column, name: str) -> pa.Table:
     return pa.table([tokens, np.bincount(places, minlength=len(tokens))], schema=TOKEN_COUNTS)
 
 
+log = logging.getLogger(__name__)
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     """Tokens from the most frequent down, numbered from `FIRST_ID`; or, with `buckets`, a hash of the token."""
@@ -40,6 +44,7 @@ class Vocabulary:
     counts: tuple[int, ...] = ()
     buckets: int | None = None
     rows: int = 0  # that it was counted on
+    markers: tuple[str, ...] = ()  # tokens that mean missing
 
     @classmethod
     def from_counts(cls, name: str, counts: pa.Table, min_count: int, max_size: int, buckets: int | None) -> Self:
@@ -58,7 +63,7 @@ class Vocabulary:
         return FIRST_ID + (self.buckets or len(self.tokens))
 
     def describe(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("rows", "missing", "buckets", "tokens", "counts")}
+        return {key: getattr(self, key) for key in ("rows", "missing", "markers", "buckets", "tokens", "counts")}
 
     def continues(self, earlier: "Vocabulary | None") -> bool:
         """Whether the two give ids in the same way, so that what was learnt of a category still holds."""
@@ -67,12 +72,20 @@ class Vocabulary:
     def extended(self, tokens: Iterable[str], max_size: int) -> Self:
         """With the new ones appended, so that no id changes. The counts stay frozen, and theirs are 0."""
         known = set(self.tokens)
-        new = tuple(token for token in tokens if token not in known)[: max(max_size - len(known), 0)]
+        wanted = tuple(token for token in tokens if token not in known)
+        if len(new := wanted[: max(max_size - len(known), 0)]) < len(wanted):
+            log.warning(
+                "The vocabulary of %r is full, so %d new categories count as unseen. Pass --refresh-statistics once.",
+                self.name,
+                len(wanted) - len(new),
+            )
         return replace(self, tokens=self.tokens + new, counts=self.counts + (0,) * len(new))
 
     def read(self, column: Column) -> tuple[Column, NDArray[np.intp]]:
         """Like `to_tokens`, but a number finds its token however training spelt it: pandas reads "007" as 7."""
         tokens, places = to_tokens(column, self.name)
+        if self.markers:
+            tokens = pc.if_else(pc.is_in(tokens, pa.array(self.markers, tokens.type)), "", tokens)
         if is_text(column) or not self._spellings:
             return tokens, places
         spellings = [self._spellings.get(token, [token]) for token in tokens.to_pylist()]

@@ -35,10 +35,13 @@ class Window:
     @cached_property
     def splits(self) -> dict[date, str]:
         """The days that are used. The newest of them are held out."""
-        own, used = self.settings, [day for day in self.calendar if day not in self.settings.skip]
+        own = self.settings
+        used = [day for day in self.calendar if day not in own.skip and day >= (own.since or day)]
         held_out = ["valid"] * own.valid_days + ["test"] * own.test_days
         if len(used) <= len(held_out):
-            raise InputError("`window.skip` leaves no day to train on. Raise `window.days`.")
+            raise InputError(
+                "`window.skip` and `window.since` leave no day to train on. Change them, or run a later date."
+            )
         return dict(zip(used, ["train"] * (len(used) - len(held_out)) + held_out, strict=True))
 
     def start(self, day: date) -> datetime:

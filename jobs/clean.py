@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from fieldwise import storage
-from fieldwise.releases import CLEANED, CURRENT, EARLIER, Release, Releases, change_releases, read_releases
+from fieldwise.releases import CURRENT, EARLIER, WITHOUT_FILES, Release, Releases, change_releases, read_releases
 from fieldwise.stages import MANIFEST, finished_stages, key_of, read_manifest, resolve
 from jobs.workspace import Workspace
 
@@ -33,11 +33,13 @@ def run(workspace: Workspace, dry_run: bool = False, keep: int = 3, hours: float
 
     def give_up(releases: Releases) -> Releases:
         kept = _kept(releases, keep, cutoff)
-        return [replace(own, status=CLEANED) if own.status == EARLIER and own not in kept else own for own in releases]
+        return [
+            own if own in kept else replace(own, status=WITHOUT_FILES.get(own.status, own.status)) for own in releases
+        ]
 
     # The table goes first, so that nothing can be rolled back to a model whose files are going.
     releases = give_up(read_releases(output)) if dry_run else change_releases(output, give_up)
-    kept = [own for own in releases if own.status in (CURRENT, EARLIER)]
+    kept = [own for own in releases if own.status not in WITHOUT_FILES.values()]
     entries = {location: storage.usage(location) for location in _entries(output)}
     recent = {location for location, (_, changed) in entries.items() if changed > cutoff}
     # A model that is not published yet may belong to a job that is still running.
@@ -64,7 +66,7 @@ def _kept(releases: Releases, keep: int, cutoff: datetime) -> list[Release]:
     """The last `keep`, any recent ones, and the current one's parent, which a rerun of its day starts from."""
     usable = [own for own in releases if own.status in (CURRENT, EARLIER)]
     parents = {own.parent for own in usable if own.status == CURRENT}
-    return [own for own in usable if own in usable[-keep:] or own.model in parents or own.published_at > cutoff]
+    return [own for own in releases if own in usable[-keep:] or own.model in parents or own.published_at > cutoff]
 
 
 def _entries(output: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
@@ -28,6 +29,7 @@ def _flag(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="a.b=value", help="Override a config key.")]
 Json = Annotated[bool, _flag("--json", "Print the result as one JSON object.")]
 Result = Annotated[str | None, typer.Option(metavar="PATH", help="Also write that object, with `exit_code`, here.")]
 Shards = Annotated[str | None, typer.Option(metavar="PATH", help="Use these shards; needs no source and no Java.")]
@@ -38,9 +40,7 @@ Output = Annotated[str, typer.Option(metavar="PATH", help="The Delta table to wr
 
 def _shared(
     config: Annotated[str, typer.Argument(metavar="CONFIG", help="The YAML config.")],
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="a.b=value", help="Override a config key.")
-    ] = None,
+    overrides: Overrides = None,
     json: Json = False,
     result: Result = None,
 ) -> None:
@@ -79,6 +79,34 @@ def _job(dated: bool = False) -> Callable[[Callable[..., None]], None]:
         app.command(name, help=declared.__doc__)(command)
 
     return register
+
+
+def _without_workspace(name: str, json: bool, result: str | None, *arguments: Any) -> None:
+    execute(name, lambda: import_module(f"jobs.{name}").run(*arguments), json, result)
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Argument(metavar="DATA", help=TABLE)],
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="The label's name, or its place from 0.")],
+    out: Annotated[str, typer.Option(metavar="CONFIG", help="The config to write.")] = "fieldwise.yaml",
+    json: Json = False,
+    result: Result = None,
+) -> None:
+    """Look at the data, and write a config that runs as it is."""
+    _without_workspace("init", json, result, data, label, out)
+
+
+@app.command()
+def doctor(
+    config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="Exit 2 unless this one can run.")] = None,
+    fetch: Annotated[bool, _flag("--fetch", "Download any missing jars.")] = False,
+    overrides: Overrides = None,
+    json: Json = False,
+    result: Result = None,
+) -> None:
+    """Check Java, Spark, Delta, the GPU and Horovod, and say how to mend each."""
+    _without_workspace("doctor", json, result, config, overrides, fetch)
 
 
 @_job(dated=True)

@@ -16,7 +16,7 @@ from fieldwise.s3 import switch_off_instance_metadata
 
 _UNFINISHED = FieldwiseError("The job has not ended, or it was killed.")
 _PACKAGES = ("fieldwise", "pipelines", "encoders", "training", "expectations", "jobs")
-_SPARK = ("pyspark", "py4j", "delta", "great_expectations", "pandas", "jinja2", "plotly")
+_SPARK = ("pyspark", "py4j", "delta", "great_expectations", "pandas", "jinja2", "chardet", "clevercsv", "plotly")
 _EXTRA_WITH = dict.fromkeys(_SPARK, "spark")
 _EXTRA_WITH |= dict.fromkeys(("torch", "onnx", "onnxscript", "numba", "scipy", "tensorboardX"), "train")
 
@@ -47,7 +47,7 @@ def execute(name: str, work: Callable[[], Any], as_json: bool, result_file: str 
 
 
 def exit_code(result: dict[str, Any]) -> int:
-    return GateError.exit_code if result.get("passed") is False else 0
+    return GateError.exit_code if result.get("passed") is False else int(result.get("exit_code", 0))
 
 
 def _explained(error: Exception) -> FieldwiseError:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fieldwise import storage
 from fieldwise.config import Config
 from fieldwise.errors import InputError
-from fieldwise.releases import CURRENT, EARLIER, Release, Releases, read_releases
+from fieldwise.releases import CURRENT, EARLIER, Release, Releases, current_of, read_releases
 from fieldwise.roles import FieldPlan
 from fieldwise.shards import SPLITS
 from fieldwise.stages import Stage, resolve, write_manifest
@@ -26,10 +26,19 @@ FORMAT_VERSION = 1
 log = logging.getLogger(__name__)
 
 
-def parent_of(releases: Releases, newest_day: date) -> Release | None:
+def parent_of(releases: Releases, window: Window) -> Release | None:
     """The last model from before this day: a rerun starts where the first run did, and a backfill sees no future."""
     usable = (own for own in reversed(releases) if own.status in (CURRENT, EARLIER))
-    return next((own for own in usable if (own.newest_day or date.min) < newest_day), None)
+    earlier = (own for own in usable if (own.newest_day or date.min) < max(window.splits))
+    return next((own for own in earlier if not has_seen_held_out(own, window)), None)
+
+
+def has_seen_held_out(release: Release, window: Window) -> bool:
+    """A model that was trained without a window may have seen any row from before it was published."""
+    first = min(day for day, split in window.splits.items() if split != "train")
+    if release.newest_day is None:
+        return release.published_at > window.start(first)
+    return any(own["split"] == "train" and day >= str(first) for day, own in release.days.items())
 
 
 class Cycle:
@@ -37,10 +46,12 @@ class Cycle:
         self.config: Config = workspace.config
         assert self.config.window
         self._workspace, self.window = workspace, Window(self.config.window)
-        self.newest_day, self.start = max(self.window.splits), self.config.window.start
         self.window.check_over()
-        self.releases = read_releases(self.config.output)
-        self.parent = None if self.start == "cold" else parent_of(self.releases, self.newest_day)
+        self.newest_day, self.releases = max(self.window.splits), read_releases(self.config.output)
+        self.start: str = self.config.window.start
+        if self.start == "warm" and (current := current_of(self.releases)) and current.newest_day == self.newest_day:
+            self.start = current.start  # a scheduler's retry must not undo a refresh or a cold start
+        self.parent = None if self.start == "cold" else parent_of(self.releases, self.window)
 
     @cached_property
     def fields(self) -> FieldPlan:
@@ -101,8 +112,8 @@ class Cycle:
         """A warm start leaves out the days that its parent has learnt, unless something in the model is new."""
         train = self.days_in("train")
         if self.parent and self.frozen and not stats.new_fields(self.frozen):
-            learnt = {day: own["rows"] for day, own in self.parent.days.items() if own["split"] == "train"}
-            train = [day for day in train if self.days[day].rows > learnt.get(str(day), 0)] or train[-1:]
+            learnt = {day: own["fingerprint"] for day, own in self.parent.days.items() if own["split"] == "train"}
+            train = [day for day in train if self.days[day].fingerprint != learnt.get(str(day))] or train[-1:]
         return [*train, *self.days_in("valid"), *self.days_in("test")]
 
     def rows_by_split(self, days: Collection[date]) -> dict[str, int]:
@@ -120,14 +131,14 @@ class Cycle:
         from pipelines.statistics import store_summary
 
         numeric = [(name, asdict(rule)) for name, rule in self.fields.numeric.items()]
-        settings = (numeric, list(self.fields.categorical.items()), self.config.label)
+        settings = (numeric, list(self.fields.categorical.items()), asdict(self.config.target))
         stage = Stage(self.config.output, "days", FORMAT_VERSION, self.fingerprint([day]), settings)
         if finished := stage.finished():
             return finished[0]
         log.info("Summarising %s: %s rows", day, f"{self.days[day].rows:,}")
         with stage.attempt() as folder:
             rows = self.rows_of([day])
-            rows.check_count(store_summary(rows, self.fields, self.config.label, folder, day.toordinal()))
+            rows.check_count(store_summary(rows, self.fields, self.config.target, folder, day.toordinal()))
             self._workspace.snapshot.check_unchanged()
             write_manifest(folder, {"day": str(day), "rows": self.days[day].rows})
         return folder

@@ -37,7 +37,7 @@ def run(
     stats = model.statistics
     period = _period(config.drift.time or config.split.time or (config.window and config.window.time), since, until)
     fields = [*stats.numeric, *stats.categorical]
-    snapshot = pin_like(config.source, storage.absolute(input), workspace.spark) if input else workspace.snapshot
+    snapshot = pin_like(config.source, storage.absolute(input)) if input else workspace.snapshot
     table = with_omitted_nulls(open_table(workspace.spark, snapshot), snapshot, fields)
     require_columns([*fields, *([period.column] if period else [])], table.columns, snapshot.name)
 

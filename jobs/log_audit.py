@@ -70,7 +70,7 @@ def _count(workspace: Workspace, bundle: Bundle, location: str) -> tuple[LogAudi
     config, stats = workspace.config, bundle.statistics
     if holds_nothing(location):
         return None
-    snapshot = pin_like(config.source, location, workspace.spark, config.audit.format)
+    snapshot = pin_like(config.source, location, config.audit.format)
     if not (table := open_table(workspace.spark, snapshot)).columns:
         return None
     names = LogColumns.find(stats, config.key, config.audit, table.columns, omits_nulls=snapshot.format == "json")

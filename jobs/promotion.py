@@ -1,15 +1,15 @@
 """Whether a model that has passed its audit becomes the current one."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any
 
 from fieldwise.bundle import Bundle
-from fieldwise.errors import FieldwiseError, GateError
-from fieldwise.releases import WITHDRAWN, Release, Releases, change_releases, current_of, with_current
+from fieldwise.errors import FieldwiseError, GateError, InputError
+from fieldwise.releases import WITHDRAWN, WITHOUT_FILES, Release, Releases, change_releases, current_of, with_current
 from fieldwise.stages import Stage, key_of, read_manifest, resolve, write_manifest
-from jobs.cycle import Cycle
+from jobs.cycle import Cycle, has_seen_held_out
 from jobs.drift import check_drift
 from jobs.verdicts import read_verdict, store_verdict
 
@@ -32,12 +32,23 @@ def is_backfill(current: Release | None, newest_day: date | None) -> bool:
     return bool(current and current.newest_day and newest_day and newest_day < current.newest_day)
 
 
+def check_undated(releases: Releases) -> None:
+    """A run without a window passes none of a dated run's gates."""
+    if (current := current_of(releases)) and current.newest_day:
+        raise InputError(
+            "The current model came from a config with a `window`, and this config has none. "
+            "Put the `window` back, or choose another `output`."
+        )
+
+
 def examine(cycle: Cycle, accept_drift: bool) -> Incumbent | None:
     """All that needs Spark. It comes before training, so that a bad day costs none."""
     assert cycle.days  # data that is late comes first
     current = current_of(cycle.releases)
     if not current or is_backfill(current, cycle.newest_day):
         return None
+    if has_seen_held_out(current, cycle.window):
+        log.warning("The current model may have been trained on the validation days, which makes it hard to beat.")
     bundle = Bundle.read(resolve(cycle.config.output, current.bundle))
     drifted = {}
     # Not only the newest day: a bad one that was stopped yesterday would be trained on today.
@@ -52,7 +63,8 @@ def examine(cycle: Cycle, accept_drift: bool) -> Incumbent | None:
         if not accept_drift:
             raise GateError(
                 f"{message} Correct the day, or list it under `window.skip`. If the change is real, pass "
-                "--accept-drift, and --refresh-statistics if it will last.",
+                "--accept-drift. If it will last, wait until this is a train day, set `window.since` to it, and add "
+                "--refresh-statistics.",
                 verdict | {"day": str(day)},
             )
         log.warning("%s Accepted.", message)
@@ -77,11 +89,11 @@ def _baseline(cycle: Cycle, bundle: Bundle) -> dict[str, Any]:
     from pipelines.evaluation import evaluate_bundle
 
     config, days = cycle.config, cycle.days_in("valid")
-    inputs = (bundle.id, cycle.fingerprint(days), config.label, config.weight)
+    inputs = (bundle.id, cycle.fingerprint(days), asdict(config.target), config.weight)
     if not (stage := Stage(config.output, "baselines", FORMAT_VERSION, *inputs)).finished():
         log.info("Scoring the validation rows with the current model")
         with stage.attempt() as folder:
-            metrics = evaluate_bundle(rows := cycle.rows_of(days), bundle, config.label, config.weight)
+            metrics = evaluate_bundle(rows := cycle.rows_of(days), bundle, config.target, config.weight)
             rows.check_count(metrics["rows"])
             write_manifest(folder, {"metrics": metrics})
     return dict(read_manifest(stage.finished()[0])["metrics"])
@@ -110,10 +122,14 @@ def publish(output: str, candidate: Release, cycle: Cycle | None) -> bool:
     expected = current_of(cycle.releases) if cycle else None
 
     def change(releases: Releases) -> Releases:
+        if not candidate.newest_day:
+            check_undated(releases)
         current = current_of(releases)
         if is_backfill(current, candidate.newest_day) or (current and current.bundle == candidate.bundle):
             return releases
-        if any(own.status == WITHDRAWN and is_same_model(own, candidate) for own in releases):
+        if any(
+            own.status in (WITHDRAWN, WITHOUT_FILES[WITHDRAWN]) and is_same_model(own, candidate) for own in releases
+        ):
             cause = "it was rolled back"
             raise GateError(
                 f"The model {candidate.model} is not published again: {cause}. Use `fieldwise rollback --to` for that.",

@@ -9,6 +9,7 @@ from fieldwise.releases import (
     CURRENT,
     EARLIER,
     WITHDRAWN,
+    WITHOUT_FILES,
     Release,
     Releases,
     change_releases,
@@ -46,6 +47,8 @@ def _target(releases: Releases, number: int | None) -> Release:
         raise InputError(
             f"There is no {'earlier release' if number is None else f'release {number}'}. See `fieldwise status`."
         )
+    if found[-1].status in WITHOUT_FILES.values():
+        raise InputError(f"`fieldwise clean` has removed release {number}. See `fieldwise status` for the others.")
     return found[-1]
 
 

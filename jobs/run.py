@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fieldwise.errors import InputError
-from fieldwise.releases import Release
+from fieldwise.releases import Release, read_releases
 from fieldwise.stages import relative
 from jobs import audit, export, promotion, train
 from jobs.workspace import Workspace
@@ -19,6 +19,8 @@ def run(workspace: Workspace, shards: str | None = None, accept_drift: bool = Fa
         raise InputError("A dated run needs the source, to check its days. Use `train --shards`, and then `run`.")
     if accept_drift and not config.window:
         raise InputError("--accept-drift needs a `window` in the config. Without one, `run` does not check drift.")
+    if not config.window:
+        promotion.check_undated(read_releases(config.output))
 
     def examine() -> None:
         examined.append(workspace.cycle and promotion.examine(workspace.cycle, accept_drift))
@@ -51,7 +53,7 @@ def _release(workspace: Workspace, model: "StoredModel", bundle: str, report: st
         valid_auc=manifest["metrics"]["valid"]["auc"],
         parent=(manifest["warm_start"] or {}).get("folder"),
     )
-    return replace(release, newest_day=cycle.newest_day, days=cycle.record()) if cycle else release
+    return replace(release, start=cycle.start, newest_day=cycle.newest_day, days=cycle.record()) if cycle else release
 
 
 def describe(result: dict[str, Any]) -> str:

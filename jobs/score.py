@@ -32,7 +32,7 @@ def write_for_rows(
             raise InputError(
                 f"--output {output} lies within the {name}, where it would be read as data. Put it beside."
             )
-    snapshot = pin_like(config.source, input, workspace.spark)
+    snapshot = pin_like(config.source, input)
     rows = add_outputs(open_table(workspace.spark, snapshot), input, bundle, config.key, outputs)
     check_replaceable(workspace.spark(), output, job)
     with with_whole_numbers(rows) if snapshot.format == "csv" else nullcontext(rows) as typed:

@@ -55,7 +55,7 @@ def ensure_shard_table(workspace: Workspace) -> Shards:
     log.info("Writing shards: %s rows", f"{sum(rows.values()):,}")
     counts = count_values(source, names, stats.numeric, MAX_SLICE_VALUES) if names else []
     slices = [Vocabulary.from_counts(*pair, 1, MAX_SLICE_VALUES, None) for pair in zip(names, counts, strict=True)]
-    packer = Packer(stats.rules, config.label, config.weight, config.metrics.group, slices)
+    packer = Packer(stats.rules, config.target, config.weight, config.metrics.group, slices)
     with stage.attempt() as table:
         files = write_shards(source, table, packer, split, rows, config.keep_negatives)
         commit_shard_files(workspace.spark(), table)

@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 
 def stats_stage(workspace: Workspace) -> Stage:
     config, cycle = workspace.config, workspace.cycle
-    settings = config.model_dump(include={"label", "key", "weight", "numeric", "categorical", "split", "statistics"})
+    settings = config.model_dump(
+        include={"label", "positive", "negative", "key", "weight", "numeric", "categorical", "split", "statistics"}
+    )
     if cycle:
         rows: Any = [
             cycle.fingerprint(cycle.days_in("train")),
@@ -51,6 +53,7 @@ def ensure_stats(workspace: Workspace) -> str:
         "fingerprint": snapshot.fingerprint,
         "where": config.source.where,
         "label": config.label,
+        "positive": config.positive or None,
         "split": split.describe(),
     }
     log.info("Fitting statistics: %d numeric and %d categorical fields", len(fields.numeric), len(fields.categorical))
@@ -59,7 +62,7 @@ def ensure_stats(workspace: Workspace) -> str:
             fitted, days = cycle.fit_statistics(origin)
             manifest: dict[str, Any] = {"days": [relative(config.output, day) for day in days]}
         else:
-            fit = fit_statistics(workspace.table, fields, config.label, split, origin)
+            fit = fit_statistics(workspace.table, fields, config.target, split, origin)
             split.check_shares(fit.rows)
             fitted, manifest = fit.statistics, {"rows": fit.rows, "days": []}
         fitted.save(folder)

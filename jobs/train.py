@@ -41,9 +41,10 @@ def ensure_model(
     def plan() -> dict[str, Any]:
         # Leaving the workspace gives a cluster's executors back before hours of training.
         with nullcontext() if train.launcher == "spark" else workspace:
-            model, parent = _starting_point(workspace)
+            given = Shards.open(shards_path) if shards_path else None
+            model, parent = _starting_point(workspace, given)
             before()
-            shards = Shards.open(shards_path) if shards_path else ensure_shards(workspace)
+            shards = given or ensure_shards(workspace)
         check_gate(shards)
         return Run(config.output, shards, model, train, parent).to_json()
 
@@ -72,14 +73,15 @@ def _check_agrees(train: TrainSettings, key: str, launched: str | int) -> None:
         raise InputError(f"`train.{key}` is {getattr(train, key)}, but the launcher gives {launched}. Make them agree.")
 
 
-def _starting_point(workspace: Workspace) -> tuple[ModelSettings, "Parent | None"]:
+def _starting_point(workspace: Workspace, shards: Shards | None) -> tuple[ModelSettings, "Parent | None"]:
     from training.runs import Parent, StoredModel, settings_after
 
     config, cycle = workspace.config, workspace.cycle
     if not cycle or not cycle.parent:
         return config.model, None
     stored = StoredModel(config.output, resolve(config.output, cycle.parent.model))
-    return settings_after(stored, config.model), Parent(cycle.parent.model, refreshed=cycle.start == "refresh")
+    settings = settings_after(stored, config.model, (shards.statistics if shards else cycle.fields).numeric)
+    return settings, Parent(cycle.parent.model, refreshed=cycle.start == "refresh")
 
 
 def _on_rank_zero(work: Callable[[], dict[str, Any]], engine: "Engine") -> dict[str, Any]:

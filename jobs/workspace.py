@@ -21,8 +21,7 @@ class Workspace:
     def __init__(self, config: Config, spark: "SparkSession | None" = None, locations: Sequence[str] = ()) -> None:
         """`locations` are any that the job uses besides the config's."""
         self.config, self._given, self._owner = config, spark, self
-        sources = (own.source.path for own in (config, *config.datasets().values()))
-        self._uses_s3 = any(map(s3.is_s3, [config.output, *sources, *locations]))
+        self._uses_s3 = config.uses_s3 or any(map(s3.is_s3, locations))
         self._spark: SparkSession | None = None
         self._cleanup = ExitStack()
         if self._uses_s3:

@@ -22,6 +22,14 @@ _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 _NO_QUOTES = "Correct it, or set `source.options.quote: null` if the file quotes nothing."
 
 
+@contextmanager
+def open_bytes(location: str) -> Iterator[pa.NativeFile]:
+    """Decompressed, if the name says so."""
+    fs, path = storage.filesystem(location)
+    with fs.open(path) as file, pa.input_stream(file, _CODECS.get(path.rpartition(".")[2].lower())) as stream:
+        yield stream
+
+
 @dataclass(frozen=True)
 class CsvFile:
     location: str
@@ -77,9 +85,8 @@ class CsvFile:
     @contextmanager
     def _open(self) -> Iterator[pa.NativeFile]:
         """The text as UTF-8. Any error within the block names the file."""
-        fs, path = storage.filesystem(self.location)
         try:
-            with fs.open(path) as file, pa.input_stream(file, _CODECS.get(path.rpartition(".")[2].lower())) as stream:
+            with open_bytes(self.location) as stream:
                 yield pa.transcoding_input_stream(stream, self.options.encoding, "utf-8")
         except InputError as error:
             raise InputError(f"In {self.location}: {error}") from None
@@ -107,7 +114,7 @@ class CsvFile:
             invalid_row_handler=on_invalid,
         )
         convert = csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.binary()), null_values=["", *options.missing], strings_can_be_null=True
+            column_types=dict.fromkeys(names, pa.binary()), null_values=[""], strings_can_be_null=True
         )
         return csv.open_csv(stream, read, parse, convert)
 
@@ -125,6 +132,9 @@ class CsvFile:
 
     def _convert(self, cells: pa.Array, field: pa.Field) -> pa.Array:
         text = cells.cast(pa.string())
+        if self.options.missing:
+            markers = pa.array([marker.strip(" ") for marker in self.options.missing])
+            text = pc.if_else(pc.is_in(pc.ascii_trim(text, " "), markers), None, text)
         if field.type == pa.string():
             return text
         if self.options.decimal == ",":

@@ -5,10 +5,9 @@ import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-
-import pyspark
 
 from fieldwise.errors import FieldwiseError, InputError
 
@@ -25,28 +24,50 @@ def find_java() -> str:
     )
 
 
+@dataclass(frozen=True)
+class Jar:
+    group: str
+    artifact: str
+    release: str
+
+    @property
+    def path(self) -> Path:
+        return jar_folder() / f"{self.artifact}-{self.release}.jar"
+
+    def fetched(self) -> str:
+        if not self.path.exists():
+            _fetch(self.group, self.artifact, self.release, self.path)
+        return str(self.path)
+
+
+# The Hadoop of this Spark's line, with the AWS libraries that it was built against.
+S3_JARS = (
+    Jar("org.apache.hadoop", "hadoop-aws", "3.5.0"),
+    Jar("software.amazon.awssdk", "bundle", "2.35.4"),
+    Jar("software.amazon.s3.analyticsaccelerator", "analyticsaccelerator-s3", "1.3.1"),
+)
+
+
+def jar_folder() -> Path:
+    return Path(os.environ.get("FIELDWISE_JARS") or Path.home() / ".cache" / "fieldwise" / "jars")
+
+
+def delta_artifacts() -> list[Jar]:
+    release, spark_release = version("delta-spark"), ".".join(version("pyspark").split(".")[:2])
+    return [Jar("io.delta", name, release) for name in (f"delta-spark_{spark_release}_2.13", "delta-storage")]
+
+
 def delta_jars() -> list[str]:
-    release, spark_release = version("delta-spark"), ".".join(pyspark.__version__.split(".")[:2])
-    return [cached_jar("io.delta", name, release) for name in (f"delta-spark_{spark_release}_2.13", "delta-storage")]
+    return [jar.fetched() for jar in delta_artifacts()]
 
 
 def s3_jars() -> list[str]:
-    """The Hadoop of this Spark's line, with the AWS libraries that it was built against."""
-    return [
-        cached_jar("org.apache.hadoop", "hadoop-aws", "3.5.0"),
-        cached_jar("software.amazon.awssdk", "bundle", "2.35.4"),
-        cached_jar("software.amazon.s3.analyticsaccelerator", "analyticsaccelerator-s3", "1.3.1"),
-    ]
-
-
-def cached_jar(group: str, artifact: str, release: str) -> str:
-    folder = Path(os.environ.get("FIELDWISE_JARS") or Path.home() / ".cache" / "fieldwise" / "jars")
-    if not (jar := folder / f"{artifact}-{release}.jar").exists():
-        _fetch(group, artifact, release, jar)
-    return str(jar)
+    return [jar.fetched() for jar in S3_JARS]
 
 
 def _fetch(group: str, artifact: str, release: str, jar: Path) -> None:
+    import pyspark
+
     # Spark's own resolver would also query a third-party repository, on every start, for thirty jars it has already.
     log.info("Fetching %s from Maven Central", jar.name)
     ivy = next((Path(pyspark.__file__).parent / "jars").glob("ivy-*.jar"))

@@ -57,25 +57,28 @@ class Snapshot:
 
 
 def pin(source: SourceSettings, spark: Callable[[], SparkSession]) -> Snapshot:
-    if source.path is None:
-        snapshot = _pin_catalog_table(source, spark())
-    elif storage.exists(f"{source.path}/{DELTA_LOG}"):
-        snapshot = _pin_delta_path(source, source.path)
-    else:
-        snapshot = _pin_files(source, source.path)
+    snapshot = _pin_catalog_table(source, spark()) if source.path is None else pin_path(source, source.path)
     if snapshot.format != "csv" and source.options != CsvOptions():
         raise InputError(f"`source.options` are for CSV files, but {snapshot.name} is {snapshot.format}. Remove them.")
     return snapshot
 
 
-def pin_like(
-    source: SourceSettings, location: str, spark: Callable[[], SparkSession], format: Format | None = None
-) -> Snapshot:
+def pin_path(source: SourceSettings, location: str) -> Snapshot:
+    return (_pin_delta_path if storage.exists(f"{location}/{DELTA_LOG}") else _pin_files)(source, location)
+
+
+def pin_like(source: SourceSettings, location: str, format: Format | None = None) -> Snapshot:
     """Pin all rows of another table. If it is CSV, it is taken to be saved as the source is."""
-    files = [] if storage.exists(f"{location}/{DELTA_LOG}") else _list_files(location)
-    unnamed = any(not re.search("|".join(_FORMAT_BY_NAME.values()), file.location, re.IGNORECASE) for file in files)
-    snapshot = pin(SourceSettings(path=location, format=format or (source.format if unnamed else None)), spark)
+    format = format or (source.format if unnamed_file(location) else None)
+    snapshot = pin_path(SourceSettings(path=location, format=format), location)
     return replace(snapshot, source=snapshot.source.model_copy(update={"options": source.options}))
+
+
+def unnamed_file(location: str) -> str | None:
+    """The first whose name does not tell its format."""
+    files = [] if storage.exists(f"{location}/{DELTA_LOG}") else _list_files(location)
+    known = re.compile("|".join(_FORMAT_BY_NAME.values()), re.IGNORECASE)
+    return next((file.location for file in files if not known.search(file.location)), None)
 
 
 def holds_nothing(location: str) -> bool:

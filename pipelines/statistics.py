@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from fieldwise import storage
-from fieldwise.columns import to_labels
+from fieldwise.label import Label
 from fieldwise.roles import FieldPlan
 from fieldwise.shards import SPLITS
 from fieldwise.split import TRAIN, Split
@@ -39,12 +39,12 @@ class Fit:
     rows: dict[str, int]  # by split
 
 
-def fit_statistics(table: Table, fields: FieldPlan, label: str, split: Split, origin: Mapping[str, Any]) -> Fit:
+def fit_statistics(table: Table, fields: FieldPlan, label: Label, split: Split, origin: Mapping[str, Any]) -> Fit:
     with _scanned(table, fields, label, split) as (lines, tasks):
         return _fit(lines, tasks, fields, origin)
 
 
-def store_summary(table: Table, fields: FieldPlan, label: str, folder: str, order: int) -> int:
+def store_summary(table: Table, fields: FieldPlan, label: Label, folder: str, order: int) -> int:
     """Write what `fit_from_summaries` needs of all of a table's rows, and return their number.
 
     Categories keep their exact counts, however rare, since other summaries may add to them.
@@ -69,8 +69,8 @@ def fit_from_summaries(
 
 
 @contextmanager
-def _scanned(table: Table, fields: FieldPlan, label: str, split: Split | None) -> Iterator[tuple[DataFrame, float]]:
-    scan = table.scan([*fields.names, label, *(split.columns if split else ())], fields.numeric)
+def _scanned(table: Table, fields: FieldPlan, label: Label, split: Split | None) -> Iterator[tuple[DataFrame, float]]:
+    scan = table.scan([*fields.names, label.name, *(split.columns if split else ())], fields.numeric)
     lines = scan.map(partial(_summarise, fields, label, split), _LINES)
     if fields.categorical:
         lines = lines.persist(StorageLevel.DISK_ONLY)  # read twice, but scanned once
@@ -111,10 +111,10 @@ def count_values(table: Table, columns: Sequence[str], numeric: Collection[str],
     return _top_tokens(table.scan(columns, numeric).map(count, _LINES), len(columns), 1, most)
 
 
-def _summarise(fields: FieldPlan, label: str, split: Split | None, task: int, blocks: Iterator[pa.Table]) -> Batches:
+def _summarise(fields: FieldPlan, label: Label, split: Split | None, task: int, blocks: Iterator[pa.Table]) -> Batches:
     trees = {place: SummaryTree(FAN_IN) for place in range(_SIDES, len(fields.numeric))}
     for block in blocks:
-        sides, labels = split.assign(block) if split else np.full(len(block), TRAIN), to_labels(block[label], label)
+        sides, labels = split.assign(block) if split else np.full(len(block), TRAIN), label.read(block)
         trees[_SIDES].add(Summary.of(sides.astype(np.float32), np.flatnonzero(labels)))
         train = np.flatnonzero(sides == TRAIN)
         positive = np.flatnonzero(labels[train])

@@ -148,4 +148,6 @@ def two_hosts():
             commands += [f"-n {name} link set {device} up" for device in ("lo", "wire")]
         for words in commands:
             subprocess.run(["ip", *words.split()], check=True)
-        yield [(f"192.0.2.{number}", ["ip", "netns", "exec", name]) for number, name in enumerate(names, 1)]
+        # Horovod also listens on whatever the host's name resolves to.
+        named = ["unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"']
+        yield [(own := f"192.0.2.{n}", ["ip", "netns", "exec", name, *named, own]) for n, name in enumerate(names, 1)]

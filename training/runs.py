@@ -1,7 +1,7 @@
 """A trained model as a stage under `output`: its weights, and a manifest with its settings and metrics."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -78,11 +78,12 @@ class Run:
             storage.remove(checkpoint)
 
 
-def settings_after(parent: "StoredModel", settings: ModelSettings) -> ModelSettings:
+def settings_after(parent: "StoredModel", settings: ModelSettings, numeric: Collection[str]) -> ModelSettings:
     """For a warm start. Unless it is given, `dim` stays the parent's, however many fields there now are."""
     before = parent.manifest["model"]
     settings = settings.model_copy(update={"dim": settings.dim or before["dim"]})
-    check_same_parts(resolve_settings(ModelSettings.model_validate(before)), resolve_settings(settings))
+    old = resolve_settings(ModelSettings.model_validate(before))
+    check_same_parts(old, resolve_settings(settings), parent.statistics.numeric, numeric)
     return settings
 
 

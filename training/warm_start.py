@@ -1,6 +1,6 @@
 """Start a model from an earlier one's weights, whatever fields and categories have come or gone."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -13,6 +13,7 @@ from encoders.base import NumericEncoder
 from encoders.mixed import parts_of
 from encoders.pointwise import DlrmBottom
 from fieldwise.errors import InputError
+from fieldwise.roles import per_field
 from fieldwise.shards import Shards, read_sample
 from fieldwise.statistics import Statistics
 from fieldwise.vocabulary import FIRST_ID
@@ -25,11 +26,19 @@ _COUNTERS = ("steps", "batches")
 _TOKEN_BASE = 1 << 32
 
 
-def check_same_parts(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    """Both are settings with their defaults spelt out."""
+def check_same_parts(
+    old: Mapping[str, Any], new: Mapping[str, Any], old_fields: Collection[str], fields: Collection[str]
+) -> None:
+    """Both are settings with their defaults spelt out, each with its numeric fields."""
     pairs: dict[str, Any] = {key: (old[key], new[key]) for key in ("encoder", "backbone", "dim")}
-    shared = old["field_encoders"].keys() & new["field_encoders"].keys()
-    pairs |= {"field_encoders": tuple([own["field_encoders"][key] for key in shared] for own in (old, new))}
+    pairs["field_encoders"] = [
+        {
+            name: encoder
+            for name, encoder in per_field(own["field_encoders"], names, "model.field_encoders").items()
+            if name in old_fields and name in fields
+        }
+        for own, names in ((old, old_fields), (new, fields))
+    ]
     for key, (before, now) in pairs.items():
         if before != now:
             raise InputError(f"`model.{key}` is not that of the current model, so its weights do not fit. {COLD}")

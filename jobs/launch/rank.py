@@ -16,6 +16,7 @@ from training.engines import start_engine
 from training.runs import Run, train_rank
 from training.watchdog import Watchdog
 
+JOIN_SECONDS = 300  # ranks start together, so one that has not come by then never will
 STOPPED = "A rank stopped early. If the lines above show a timeout, it passed `train.stall_seconds`."
 
 
@@ -23,7 +24,7 @@ def be_rank(job: Mapping[str, Any], failures: str) -> None:
     log_progress()
     try:
         run = Run.from_json(job)
-        with Watchdog(max(run.train.stall_seconds, 120)):  # the other ranks may still be importing
+        with Watchdog(JOIN_SECONDS):
             engine = start_engine(run.train)
         train_rank(run, engine)
         with Watchdog(run.train.stall_seconds):

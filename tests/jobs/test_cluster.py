@@ -132,7 +132,7 @@ def test_both_engines_train_across_two_hosts_on_the_callers_own_session(small_sh
     with two_hosts() as hosts, Cluster(tmp_path, hosts, cores=1) as cluster:
         parts = Path(__file__).with_name("own_parts.py")
         driver = cluster.submit(tmp_path / "nightly.py", small_shards.table, py_files=[parts])
-        assert driver.wait() == 0, cluster.log("driver")[-3000:]
+        assert driver.wait(240) == 0, cluster.log("driver")[-3000:]
 
     horovod, ddp = (json.loads((tmp_path / f"{engine}.json").read_text()) for engine in ("horovod", "ddp"))
     assert horovod["metrics"]["test"] == pytest.approx(ddp["metrics"]["test"], abs=1e-5)

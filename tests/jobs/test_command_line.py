@@ -15,6 +15,7 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from tests.helpers import BIN, QUICK, ROOT, command, run_job, write_config
+from tests.manual import documented
 
 ROLES = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"], **QUICK}
 NO_JAVA = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"} | {"PATH": str(BIN)}
@@ -53,36 +54,19 @@ def test_training_from_shards_needs_neither_java_nor_the_source(spark, tmp_path)
     assert (result["stats_id"], result["metrics"]["test"]["rows"]) == (shards["stats_id"], shards["rows"]["test"])
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    [
-        [BIN / "horovodrun", "--gloo", "-np", "2", "-H", "localhost:2", "--network-interface", "lo"],
-        [
-            BIN / "torchrun",
-            "--nproc-per-node",
-            "2",
-            "--master-addr",
-            "127.0.0.1",
-            "--master-port",
-            "29517",
-            "--no-python",
-        ],
-    ],
-    ids=["horovodrun", "torchrun"],
-)
+@pytest.mark.parametrize("launcher", ["horovodrun", "torchrun"])
 def test_the_same_job_runs_under_an_outside_launcher(spark, tmp_path, launcher):
-    config = write_config(tmp_path, source=click_log(1000, 3, 1), **ROLES)
+    config = write_config(tmp_path, source=click_log(1000, 3, 1), **ROLES).rename(tmp_path / "fieldwise.yaml")
     run_job("shards", config)
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    own = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PATH": f"{BIN}:{os.environ['PATH']}"}
+    (words,) = documented(launcher)
 
-    done = subprocess.run(
-        [*launcher, BIN / "fieldwise", "train", config, "--json"], capture_output=True, text=True, env=loopback
-    )
+    done = subprocess.run([*words, "--json"], capture_output=True, text=True, env=os.environ | own, cwd=tmp_path)
 
     assert done.returncode == 0, done.stderr
     (line,) = done.stdout.splitlines()
     manifest = json.loads(Path(json.loads(line[line.index("{") :])["model"], "_manifest.json").read_text())
-    assert (manifest["train"]["workers"], manifest["train"]["engine"] == "horovod") == (2, "--gloo" in launcher)
+    assert (manifest["train"]["workers"], manifest["train"]["engine"] == "horovod") == (2, "--gloo" in words)
 
 
 def own_parts_config(folder, **train):

@@ -99,6 +99,9 @@ def week(spark, tmp_path_factory):
     nights["after cents"] = week.night(10, WITH_RATING)
 
     week.land(11)
+    last = [WITH_RATING, "window.skip=[2026-03-09]", "window.date=2026-03-12"]
+    shards = run_job("shards", week.config, *last)["table"]
+    week.on_gpu_host = run_job("train", week.config, *last, "source.path=absent", shards=shards)
     nights["skipped"] = week.night(11, WITH_RATING, "window.skip=[2026-03-09]")
     return week
 
@@ -152,8 +155,11 @@ def test_a_warm_start_freezes_statistics_appends_categories_and_learns_only_what
     assert new.categorical["shop"].tokens == (*old.categorical["shop"].tokens, "n")
     assert new["price"].is_same(old["price"])
     assert arrived["warm_start"]["prediction_shift"]["max"] < 1e-6
-    # The 6th is new and the 5th has late rows. The 4th only lost some.
-    assert Shards.open(week.output / read_manifest(changed["model"])["shards"]).rows["train"] == 2 * ROWS + 300
+    packed = [
+        Shards.open(week.output / read_manifest(own["model"])["shards"]).rows["train"] for own in (arrived, changed)
+    ]
+    # The 6th is new, the 5th has late rows, and the 4th has lost some.
+    assert packed == [ROWS, sum(len(on_day(week.rows_then, day)) for day in (4, 5, 6))]
 
 
 def test_a_new_field_is_learnt_on_top_of_the_old_weights(week):
@@ -179,6 +185,10 @@ def test_a_day_in_cents_is_stopped_even_once_it_is_no_longer_the_newest(week, na
     night = week.nights[name]
 
     assert (night["exit_code"], night["failed_fields"], night["day"]) == (4, ["price"], "2026-03-09")
+
+
+def test_a_run_publishes_the_model_that_a_host_without_the_source_trained(week):
+    assert week.nights["skipped"]["model"] == week.on_gpu_host["model"]
 
 
 def test_a_rerun_writes_nothing(week):
@@ -228,9 +238,25 @@ def test_a_lower_auc_or_other_rows_stop_a_candidate(tmp_path, change, cause):
     assert cause in verdict.causes["(promotion)"]
 
 
-def test_other_parts_need_a_cold_start(copy):
-    with pytest.raises(InputError, match=r"`model\.encoder` is not that of the current model.*--cold-start"):
-        copy.night(11, "model.encoder.bins=16")
+@pytest.mark.parametrize("override", ["model.encoder.bins=16", "model.field_encoders.price=plr"])
+def test_other_parts_need_a_cold_start(copy, override):
+    with pytest.raises(InputError, match=r"encoders?` is not that of the current model.*--cold-start"):
+        copy.night(11, override)
+
+
+def test_a_retry_without_the_flag_keeps_a_refresh(copy):
+    settings = [WITH_RATING, "window.since=2026-03-10", "window.max_auc_drop=1", "window.max_logloss_rise=9"]
+    refreshed = copy.night(11, *settings, "window.start=refresh")
+
+    retried = copy.night(11, *settings)
+
+    assert (statistics_of(refreshed).rows, refreshed["published"]) == (ROWS, True)
+    assert (retried["model"], retried["current"]) == (refreshed["model"], refreshed["current"])
+
+
+def test_a_run_without_the_window_cannot_pass_by_its_gates(copy):
+    with pytest.raises(InputError, match="Put the `window` back"):
+        run_job("run", copy.config, "window=null")
 
 
 def test_a_model_that_was_rolled_back_is_not_published_by_a_rerun(week, copy):
@@ -260,6 +286,8 @@ def test_clean_spares_what_kept_models_need(week, copy):
     assert run_job("audit", copy.config)["passed"]
     with pytest.raises(InputError, match="no earlier release"):
         run_job("rollback", copy.config)
+    with pytest.raises(InputError, match="has removed release 1"):
+        run_job("rollback", copy.config, to=1)
 
 
 def test_spark_reads_the_table_current(week, spark):

@@ -9,8 +9,10 @@ import pytest
 from fieldwise import InputError
 from fieldwise.config import load_config
 from fieldwise.errors import NotReadyError
+from fieldwise.releases import Release
 from fieldwise.settings import WindowSettings
 from fieldwise.window import Window
+from jobs.cycle import parent_of
 from jobs.workspace import Workspace
 from tests.helpers import write_config
 
@@ -108,3 +110,14 @@ def test_a_table_may_begin_within_the_window_but_not_lack_a_later_day():
     for rows, absent in (({date(2026, 3, 6): 1, EIGHTH: 1, NINTH: 1}, "03-07"), ({NINTH: 1}, "03-08"), ({}, "03-08")):
         with pytest.raises(NotReadyError, match=absent):
             window.check_arrived(rows)
+
+
+def test_no_run_starts_from_a_model_that_may_have_seen_its_held_out_days():
+    def release(**keys):
+        return Release("bundle", "id", "model", "report", 0.5, **keys)
+
+    window = Window(WindowSettings(**WINDOW | {"valid_days": 3}))
+    old, recent = (release(published_at=datetime(2026, 3, day, tzinfo=UTC)) for day in (7, 8))
+    dated = release(newest_day=EIGHTH, days={"2026-03-07": {"split": "train"}})
+
+    assert parent_of([old, recent, dated], window) is old

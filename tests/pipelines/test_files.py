@@ -30,7 +30,7 @@ def fitted_id(folder, source, **keys):
         config, table = workspace.config, workspace.table
         workspace.spark()
         fields = config.plan_fields(table.columns)
-        return fit_statistics(table, fields, "y", Split.of(config, table.columns), {}).statistics.id
+        return fit_statistics(table, fields, config.target, Split.of(config, table.columns), {}).statistics.id
 
 
 def with_separator(separator):
@@ -51,7 +51,6 @@ def with_separator(separator):
             {"sep": ";", "decimal": ",", "encoding": "cp1252"},
         ),
         ("pandas.csv", CLEAN.replace("260", "260.0").replace(",7,", "NA,7.0,").replace(",1,", ",True,").encode(), {}),
-        ("marked.csv", CLEAN.replace(",7,", "-,7,").encode(), {"missing": "-"}),
         (
             "bare [1].txt",
             CLEAN.replace("x,c,y,split", "A title").encode(),

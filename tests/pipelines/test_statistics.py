@@ -21,7 +21,7 @@ def fit_frame(frame, **keys):
     base = {"source": {"path": "p"}, "label": "y", "numeric": ["x"], "split": {"column": "split"}, "output": "o"}
     config = Config.model_validate(base | keys)
     fields = config.plan_fields(frame.columns)
-    return fit_statistics(SparkRows(frame), fields, "y", Split.of(config, frame.columns), {})
+    return fit_statistics(SparkRows(frame), fields, config.target, Split.of(config, frame.columns), {})
 
 
 def test_the_job_stores_a_delta_table_and_json_and_a_rerun_changes_nothing(tmp_path):

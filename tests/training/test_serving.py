@@ -14,9 +14,10 @@ from encoders import build_encoder
 from encoders.tabulated import Tabulated
 from fieldwise import InputError, Scorer, Statistics
 from fieldwise.bundle import Bundle
-from pipelines.jars import cached_jar, find_java
+from pipelines.jars import Jar, find_java
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
 from tests.helpers import QUICK, ROOT, run_job, write_config
+from tests.manual import documented
 from tests.training.test_export import build, export
 
 
@@ -59,13 +60,15 @@ def test_log_rows_hold_the_raw_values_and_what_became_of_them_on_any_thread(mixe
 def test_java_scores_the_test_vectors_as_python_does(mixed):
     folder, _, scorer = mixed
     jars = [
-        cached_jar("com.microsoft.onnxruntime", "onnxruntime", "1.26.0"),
-        cached_jar("com.google.code.gson", "gson", "2.13.2"),
+        Jar("com.microsoft.onnxruntime", "onnxruntime", "1.26.0").fetched(),
+        Jar("com.google.code.gson", "gson", "2.13.2").fetched(),
     ]
     vectors = json.loads((folder / "test_vectors.json").read_text())
     assert {"gr\u00fcn", "\U0001f600", None} <= set(vectors["rows"]["colour"])
+    names = {"java": find_java(), "onnxruntime.jar:gson.jar": ":".join(jars), "BUNDLE": folder}
 
-    printed = subprocess.check_output([find_java(), "-cp", ":".join(jars), ROOT / "docs/java/ScoreBundle.java", folder])
+    subprocess.run(*documented("sha256sum"), cwd=folder, check=True)
+    printed = subprocess.check_output([names.get(word, word) for word in documented("java")[0]], cwd=ROOT)
 
     np.testing.assert_allclose(np.array(printed.split(), float), scorer.predict(vectors["rows"]), atol=1e-6, rtol=0)
 

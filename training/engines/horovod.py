@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import torch
 from torch import Tensor, nn
@@ -20,9 +21,7 @@ try:
     from horovod.runner.gloo_run import create_run_env_vars, create_slot_env_vars
     from horovod.runner.http.http_server import RendezvousHandler, RendezvousHTTPServer
 except ImportError as error:
-    raise InputError(
-        f"`train.engine` is horovod, which is not installed ({error}). Run `make horovod`, or use `ddp`."
-    ) from None
+    raise InputError(f"Horovod is not installed ({error}). Run `make horovod`, or set `train.engine: ddp`.") from None
 
 LOOPBACK = "127.0.0.1"
 
@@ -38,8 +37,7 @@ class HorovodEngine(Engine):
         self.rank, self.size, self.local_size = hvd.rank(), hvd.size(), hvd.local_size()
         self.device = choose_device(device, hvd.local_rank(), self.local_size, _gpu_from_spark())
         if self.device.type == "cuda":
-            if not hvd.cuda_built():
-                raise InputError("Horovod was built for CPUs. Run `make horovod-nccl`, or set `train.device: cpu`.")
+            describe_build(for_gpus=True)
             torch.cuda.set_device(self.device)
 
     def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
@@ -62,6 +60,15 @@ class HorovodEngine(Engine):
 
     def close(self) -> None:
         hvd.shutdown()
+
+
+def describe_build(for_gpus: bool) -> str:
+    if not hasattr(hvd, "init"):  # it hides that its extension did not load
+        raise InputError("Horovod was built for another PyTorch. Run `make horovod` in a fresh .venv.")
+    if for_gpus and not hvd.cuda_built():
+        raise InputError("Horovod was built for CPUs. Run `make horovod-nccl`, or set `train.device: cpu`.")
+    built = {"Gloo": hvd.gloo_built(), "CUDA": hvd.cuda_built(), "NCCL": hvd.nccl_built()}
+    return f"{version('horovod')}, with {', '.join(name for name, is_built in built.items() if is_built)}"
 
 
 def _gpu_from_spark() -> int | None:

@@ -106,7 +106,8 @@ class Preprocessing:
 
     def _ids(self, tokens: str, place: int, field: Vocabulary) -> str:
         column = self._node("Gather", tokens, self._constant([place]), axis=1)
-        id_of = {"": MISSING_ID} | {token: FIRST_ID + number for number, token in enumerate(field.tokens)}
+        id_of = {token: own for own, token in enumerate(field.tokens, FIRST_ID)}
+        id_of |= dict.fromkeys(("", *field.markers), MISSING_ID)
         aliases = {_as_java_passes(token): id for token, id in id_of.items() if _SPELT_OTHERWISE_BY_JAVA.search(token)}
         ids = self._node(
             "LabelEncoder",

@@ -78,7 +78,7 @@ def _import_adapted() -> ModuleType:
         import petastorm
     except ImportError as error:
         raise InputError(
-            f"`train.reader` is petastorm, which is not installed ({error}). Run `make horovod`, or use `arrow`."
+            f"Petastorm is not installed ({error}). Run `make horovod`, or set `train.reader: arrow`."
         ) from None
     finally:
         for name in removed:

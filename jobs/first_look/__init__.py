@@ -1,0 +1,1 @@
+"""What `fieldwise init` guesses from one look at the data. No other job guesses anything."""

@@ -1,0 +1,193 @@
+"""What kind of thing each column holds."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fieldwise.columns import NO_NUMBER, Column, is_text, read_numbers, to_numbers, to_tokens
+from fieldwise.errors import InputError
+from fieldwise.roles import is_row_number
+from fieldwise.split import parse_times
+
+# A category may well be called "none", so that word is a marker only among numbers, which need not list it.
+MARKERS = (set(NO_NUMBER) - {"", "none"}) | {"nan"}
+MARKERS_AMONG_NUMBERS = {"-", "--", ".", "missing", "unknown", "nil", "#value!", "#div/0!", "#num!", "#null!"}
+MIN_ROWS_FOR_IDS = 20
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|idx|index))$|[a-z](Id|ID)$|(?i:^id[\W_])")
+_TIME_NAME = re.compile(r"(?i)(^|[\W_])(ts|dt|ds|date|datetime|timestamp|time|day|created|created_at)($|[\W_]hour$)")
+_DECORATED = r"^[-+(]?[$€£¥]? ?-?[0-9][0-9.,' \x{a0}]*([$€£¥%)]|[eE][-+]?[0-9]+)?$"
+
+Kind = Literal["numeric", "categorical", "id", "time", "unusable"]
+
+
+@dataclass(frozen=True)
+class ColumnLook:
+    name: str
+    column: Column
+    markers: Collection[str] = ()
+    decimal: str = "."
+
+    @cached_property
+    def _distinct(self) -> tuple[Column, NDArray[np.intp]]:
+        return to_tokens(self.column, self.name)
+
+    @cached_property
+    def tokens(self) -> Column:
+        tokens = self._distinct[0]
+        return pc.if_else(pc.is_in(tokens, pa.array(self.markers, tokens.type)), "", tokens)
+
+    @property
+    def places(self) -> NDArray[np.intp]:
+        return self._distinct[1]
+
+    @cached_property
+    def counts(self) -> NDArray[Any]:
+        """Of each token that is not missing."""
+        return np.bincount(self.places) * _mask(pc.not_equal(self.tokens, ""))
+
+    @cached_property
+    def _parsed(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """Each token's number, and whether it is a word."""
+        text, is_word = self.tokens, np.zeros(len(self.tokens), bool)
+        if self.decimal == ",":
+            written = self.column.cast(pa.string()).take(np.unique(self.places, return_index=True)[1])
+            text, is_word = pc.replace_substring(text, ",", "."), _mask(pc.match_substring(written, "."))
+        numbers, bad = read_numbers(text)
+        return numbers.to_numpy(zero_copy_only=False), (is_word & (self.counts > 0)) | _mask(bad)
+
+    @cached_property
+    def numbers(self) -> NDArray[np.floating]:
+        return self._parsed[0][self.places] if is_text(self.column) else to_numbers(self.column, self.name)
+
+    @cached_property
+    def times(self) -> NDArray[np.int64] | None:
+        """Microseconds, if every row has a time."""
+        with suppress(InputError, pa.ArrowException):
+            if is_text(self.column) or pa.types.is_timestamp(self.column.type) or pa.types.is_date(self.column.type):
+                column = self.column
+                times = (
+                    parse_times(column, self.name)
+                    if is_text(column)
+                    else column.cast(pa.timestamp("us", "UTC"), safe=False)
+                )
+                return None if times.null_count else times.cast(pa.int64()).to_numpy()
+        return None
+
+    @property
+    def is_whole_numbers(self) -> bool:
+        with suppress(InputError):
+            return bool((self.numbers == self.numbers.round()).all())
+        return False
+
+    def matching(self, pattern: str) -> NDArray[np.bool_]:
+        return _mask(pc.match_substring_regex(self.tokens, pattern))
+
+    @property
+    def is_named_as_id(self) -> bool:
+        return bool(_ID_NAME.search(self.name))
+
+    @property
+    def is_named_as_time(self) -> bool:
+        return bool(_TIME_NAME.search(self.name)) and not re.search("(?i)birth|signup|regist|expir|join", self.name)
+
+    @property
+    def is_unique(self) -> bool:
+        return bool(np.count_nonzero(self.counts) == len(self.column))
+
+    def found_markers(self) -> set[str]:
+        """Those that must be listed, for this column to be read as it is meant."""
+        if not is_text(self.column):
+            return set()
+        words = self._parsed[1]
+        among_numbers = self.tokens.filter(words)[: len(MARKERS_AMONG_NUMBERS) * 3].to_pylist()
+        if np.isfinite(self._parsed[0]).any() and {word.lower() for word in among_numbers} <= MARKERS_AMONG_NUMBERS:
+            return set(among_numbers) | self._spellings_of(MARKERS)
+        return self._spellings_of(MARKERS)
+
+    def _spellings_of(self, words: set[str]) -> set[str]:
+        return set(
+            self.tokens.filter(pc.is_in(pc.utf8_lower(self.tokens), pa.array(words, self.tokens.type))).to_pylist()
+        )
+
+    @cached_property
+    def kind(self) -> tuple[Kind, str]:
+        """With the reason, where that is not plain."""
+        kind = self.column.type
+        if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+            return "unusable", f"holds {kind}"
+        if is_row_number(self.name):
+            return "unusable", "a saved row number"
+        if pa.types.is_temporal(kind):
+            return "time", "a time"
+        if pa.types.is_floating(kind) and np.nanmax(np.abs(self.numbers), initial=0) >= 2**24:
+            return self._large_floats()
+        if not self.counts.any():
+            return "unusable", "always missing"
+        return self._words() if self._parsed[1].any() else self._numbers()
+
+    def _large_floats(self) -> tuple[Kind, str]:
+        """These cannot be spelt as categories."""
+        return ("unusable", "an id stored as a float") if self.is_named_as_id else ("numeric", "")
+
+    def _words(self) -> tuple[Kind, str]:
+        words, distinct, present = self._parsed[1], np.count_nonzero(self.counts), self.counts.sum()
+        if self.counts[self.matching(r"^\d{4}-\d\d-\d\d")].sum() == present:
+            return "time", "a time"
+        are_few = words.sum() <= 0.1 * distinct or (
+            self.counts[words].sum() <= 0.01 * present and 2 * words.sum() < distinct
+        )
+        are_decorated = distinct > 10 and self.matching(_DECORATED)[words].all()
+        if (are_few or are_decorated) and not self.is_named_as_id:
+            count, example = self.counts[words].sum(), self.tokens.filter(words)[0].as_py()
+            return "unusable", (
+                f"mostly numbers, but {count:,} values are not, such as {example!r:.40}. "
+                "Correct them, or list them under `missing`"
+            )
+        if distinct >= MIN_ROWS_FOR_IDS and distinct > 0.95 * present:
+            return "id", "nearly every value is different"
+        return "categorical", ""
+
+    def _numbers(self) -> tuple[Kind, str]:
+        values = self.numbers[np.isfinite(self.numbers)]
+        if not len(values):
+            return "unusable", "always missing"
+        if (values != values.round()).any():
+            return "numeric", ""
+        if self.is_named_as_time and values.min() > 1e7:
+            return "time", "a time"
+        is_code = self.is_named_as_id or self.matching("^0[0-9]+$").any()
+        if self.is_unique and len(values) >= MIN_ROWS_FOR_IDS:
+            is_counter = (np.diff(values) > 0).all() or np.ptp(values) < len(values) or np.abs(values).max() > 1e15
+            if is_code or is_counter:
+                return "id", "a different whole number in every row"
+        return ("categorical", "numbers that are names") if is_code else ("numeric", "")
+
+    def possible_sentinels(self) -> list[float]:
+        """An extreme of nothing but nines, far from the next value."""
+        values = np.unique(self.numbers[np.isfinite(self.numbers)])
+        ends = [(values[0], values[1]), (values[-1], values[-2])] if len(values) > 2 else []
+        return [
+            float(end) for end, near in ends if re.fullmatch(r"9{3,}", f"{abs(end):.15g}") and abs(end) > 5 * abs(near)
+        ]
+
+
+def uses_decimal_comma(looks: list[ColumnLook], separator: str) -> bool:
+    """Where commas also separate the columns, 1,234 alone is no evidence: it is more likely a thousand."""
+    with_comma = r"^[+-]?\d*,(\d+|\d+[eE][+-]?\d+)$" if separator != "," else r"^[+-]?\d*,(\d{1,2}|\d{4,})$"
+    commas, points = (
+        sum(look.matching(own).any() for look in looks) for own in (with_comma, r"^[+-]?\d*\.(\d{1,2}|\d{4,})$")
+    )
+    return bool(commas > points)
+
+
+def _mask(flags: Column) -> NDArray[np.bool_]:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))

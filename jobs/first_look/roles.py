@@ -1,0 +1,153 @@
+"""The label's values, the split, the key and the fields."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldwise.errors import InputError, listing
+from fieldwise.histogram import metrics_of
+from fieldwise.label import USUAL, Label
+from fieldwise.settings import SplitSettings
+from fieldwise.shards import SPLITS
+from fieldwise.split import TRAIN, VALID, Split, contents_of
+from jobs.first_look.dialect import Guesses
+from jobs.first_look.kinds import ColumnLook
+from jobs.first_look.sample import Sample
+
+LEAK_AUC, LEAK_BINS, LEAK_MIN_ROWS = 0.98, 64, 20
+VALID_SHARES = (0.1, 0.2, 0.3, 0.4)
+
+
+@dataclass
+class Roles:
+    top: Guesses = field(default_factory=Guesses)  # the label, the key and the split
+    numeric: dict[str, str] = field(default_factory=dict)  # each with a remark, or ""
+    categorical: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    leaks: list[str] = field(default_factory=list)
+    sentinels: dict[str, list[float]] = field(default_factory=dict)
+
+
+def guess_roles(sample: Sample, looks: Sequence[ColumnLook]) -> Roles:
+    roles = Roles()
+    labels = _add_label(roles.top, sample).read(sample.rows)
+    looks = [look for look in looks if look.name != sample.label]
+    ids = [look for look in looks if look.kind[0] == "id" and look.is_unique]
+    if key := next((look for look in ids if look.is_named_as_id), ids[0] if ids else None):
+        roles.top.add("key", [key.name], "a different value in every row; it is carried into scores")
+    used = _add_split(roles.top, sample, looks, labels, key and key.name)
+
+    for look in (look for look in looks if look is not key and look.name != used):
+        kind, remark = look.kind
+        if kind not in ("numeric", "categorical"):
+            roles.left_out[look.name] = remark
+            continue
+        (roles.numeric if kind == "numeric" else roles.categorical)[look.name] = remark
+        if kind == "numeric" and (found := look.possible_sentinels()):
+            roles.sentinels[look.name] = found
+        if _auc_alone(look, labels) > LEAK_AUC:
+            roles.leaks.append(look.name)
+    if not (fields := len(roles.numeric) + len(roles.categorical)):
+        raise InputError(
+            f"No column can be a field. Left out: {listing(f'{n} ({why})' for n, why in roles.left_out.items())}."
+        )
+    for name in roles.leaks:
+        own, remark = roles.numeric if name in roles.numeric else roles.categorical, "all but equals the label: a leak?"
+        own[name] = remark
+        if len(roles.leaks) < fields:
+            roles.left_out[name] = own.pop(name)
+            roles.sentinels.pop(name, None)
+    return roles
+
+
+def _add_label(top: Guesses, sample: Sample) -> Label:
+    name, counts = sample.label, Counter[str]()
+    for value, count in sample.labels.items():
+        counts[next((known for known in counts if known.lower() == value.lower()), value)] += count
+    if "" in counts:
+        raise InputError(
+            f"{counts['']:,} of {sample.rows_read:,} rows have no value for the label {name!r}. Remove them, or write "
+            "the config by hand and leave them out with `source.where`."
+        )
+    usual = {USUAL.get(value.lower()) for value in counts} == {0, 1}
+    if len(counts) != 2 and not usual:
+        found = f"only {next(iter(counts))!r}" if len(counts) == 1 else f"{len(counts):,} or more: {listing(counts)}"
+        raise InputError(f"A label has two values, but {name!r} has {found}. Choose another --label, or recode it.")
+    top.add("label", name)
+    if usual:
+        return Label(name)
+    (negative, _), (positive, rows) = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
+    top.add("positive", positive, f"the rarer value, in {rows / sample.rows_read:.1%} of the rows; swap them if wrong")
+    top.add("negative", negative)
+    return Label(name, (positive,), (negative,))
+
+
+def _add_split(
+    top: Guesses, sample: Sample, looks: Sequence[ColumnLook], labels: NDArray[Any], key: str | None
+) -> str | None:
+    """The first that leaves both labels in train and in valid. Returns the column that it takes, if any."""
+    for settings, reason in _splits(sample, looks, key):
+        checked = SplitSettings.model_validate(settings)
+        named = checked.column or checked.time
+        columns = [named or key] if named or key else contents_of(sample.rows.column_names, sample.label)
+        sides = Split(checked, [str(own) for own in columns], by_contents=not (named or key)).assign(sample.rows)
+        has_both = all(len(np.unique(labels[sides == side])) == 2 for side in (TRAIN, VALID))
+        if checked.column or (has_both and (sides > VALID).any()):
+            top.add("split", settings, reason)
+            return named
+    raise InputError(
+        f"{sample.rows_read:,} rows are too few or too alike to leave both labels in train and in valid. Add rows."
+    )
+
+
+def _splits(sample: Sample, looks: Sequence[ColumnLook], key: str | None) -> list[tuple[dict[str, Any], str]]:
+    splits: list[tuple[dict[str, Any], str]] = []
+    for look in (look for look in looks if look.kind[0] == "categorical" and len(look.tokens) < 10):
+        if set(SPLITS[:2]) <= (values := {own.lower() for own in look.tokens.to_pylist()}) <= set(SPLITS):
+            splits.append(({"column": look.name} | ({} if "test" in values else {"test": 0}), "it names the splits"))
+    for look in (look for look in looks if look.kind[0] == "time" and look.is_named_as_time and sample.is_whole):
+        if starts := _time_boundaries(look):
+            settings = {"time": look.name, "valid_from": starts[0], "test_from": starts[1]}
+            splits.append((settings, "the newest fifth is held out, as a model meets the future"))
+    hashed = "the key" if key else "each row's contents"
+    return splits + [({"valid": share, "test": 0.1}, f"by a hash of {hashed}") for share in VALID_SHARES]
+
+
+def _time_boundaries(look: ColumnLook) -> list[Any] | None:
+    if (times := look.times) is not None:
+        seconds = np.quantile(times // 1_000_000, [0.8, 0.9], method="higher").tolist()
+        starts: list[Any] = [f"{datetime.fromtimestamp(own, UTC):%Y-%m-%dT%H:%M:%SZ}" for own in seconds]
+    elif look.is_whole_numbers:
+        starts = np.quantile(look.numbers, [0.8, 0.9], method="higher").astype(np.int64).tolist()
+    else:
+        return None
+    return starts if starts[0] < starts[1] else None
+
+
+def _auc_alone(look: ColumnLook, labels: NDArray[Any]) -> float:
+    """Of each value's label rate in one half of the rows, on the other half. Chance cannot raise that."""
+    if min(labels.sum(), (1 - labels).sum()) < LEAK_MIN_ROWS:
+        return 0.5
+    if look.kind[0] == "numeric":
+        values = np.nan_to_num(look.numbers, nan=-np.inf)
+        edges = np.unique(
+            np.concatenate(
+                [
+                    np.quantile(values[labels == side], np.linspace(0, 1, LEAK_BINS // 2), method="lower")
+                    for side in (0, 1)
+                ]
+            )
+        )
+        groups = np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right")
+    else:
+        groups = look.places
+    is_first, size = np.random.default_rng(0).random(len(labels)) < 0.5, groups.max() + 1
+    rates = (np.bincount(groups, labels * is_first, size) + labels.mean()) / (np.bincount(groups, is_first, size) + 1)
+    ranks = np.unique(rates, return_inverse=True)[1][groups]
+    histogram = np.stack([np.bincount(ranks, own * ~is_first, size) for own in (1 - labels, labels)], axis=1)
+    return float(metrics_of(histogram, 0, 0, 0)["auc"] or 0.5)

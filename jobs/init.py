@@ -1,0 +1,81 @@
+"""`fieldwise init`"""
+
+import os
+import shlex
+from dataclasses import replace
+from typing import Any
+
+from fieldwise import storage
+from fieldwise.errors import InputError
+from fieldwise.roles import MAX_FIELDS
+from fieldwise.settings import CsvOptions, SourceSettings
+from jobs.first_look.config_text import write_config
+from jobs.first_look.dialect import Guesses, guess_dialect
+from jobs.first_look.kinds import ColumnLook, uses_decimal_comma
+from jobs.first_look.roles import guess_roles
+from jobs.first_look.sample import take_sample
+from pipelines.snapshot import Snapshot, pin_path, unnamed_file
+
+PRINTED = 20
+
+
+def run(data: str, label: str, out: str = "fieldwise.yaml") -> dict[str, Any]:
+    location, config = storage.absolute(data), storage.absolute(out)
+    if storage.exists(config):
+        raise InputError(f"{config} is there already. Remove it, or choose another --out.")
+    if storage.contains(location, config):
+        raise InputError(f"--out {config} lies within the data, where it would be read as data. Put it beside.")
+    snapshot, source = _pin(location, os.path.dirname(config))
+    options = guess_dialect(snapshot.files[0].location, label) if snapshot.format == "csv" else Guesses()
+    sample = take_sample(snapshot, CsvOptions(**options.values), label)
+    if (fields := sample.rows.num_columns - 1) > MAX_FIELDS:
+        raise InputError(f"{location} has {fields:,} fields, past the limit of {MAX_FIELDS:,}. Save fewer columns.")
+    looks = [ColumnLook(name, sample.rows[name]) for name in sample.rows.column_names]
+    roles = guess_roles(sample, _with_text_options(looks, options) if snapshot.format == "csv" else looks)
+
+    seen = f"{'all' if sample.is_whole else 'the first'} {sample.rows_read:,} rows"
+    output = f"out/{os.path.splitext(os.path.basename(config))[0]}"
+    storage.write_bytes(config, write_config(source, options, roles, output, seen).encode())
+    return {
+        "config": config,
+        "rows": sample.rows_read,
+        "options": options.values,
+        **roles.top.values,
+        "numeric": list(roles.numeric),
+        "categorical": list(roles.categorical),
+        "left_out": roles.left_out,
+        "leaks": roles.leaks,
+    }
+
+
+def _pin(location: str, config_folder: str) -> tuple[Snapshot, Guesses]:
+    source = Guesses()
+    is_near = "://" not in location and storage.contains(config_folder, location)
+    source.add("path", os.path.relpath(location, config_folder) if is_near else location)
+    if unnamed := unnamed_file(location):
+        fs, path = storage.filesystem(unnamed)
+        source.add("format", "parquet" if fs.cat_file(path, 0, 4) == b"PAR1" else "csv", "the name does not tell")
+    return pin_path(SourceSettings(path=location, format=source.values.get("format")), location), source
+
+
+def _with_text_options(looks: list[ColumnLook], options: Guesses) -> list[ColumnLook]:
+    if uses_decimal_comma(looks, options.values["sep"]):
+        options.add("decimal", ",", "1,5 is one and a half")
+        looks = [replace(look, decimal=",") for look in looks]
+    if markers := sorted(set().union(*(look.found_markers() for look in looks))):
+        options.add("missing", markers, "in every column; take out any that is a real category")
+        looks = [replace(look, markers=markers) for look in looks]
+    return looks
+
+
+def describe(result: dict[str, Any]) -> str:
+    label = f"{result['label']}, where {result['positive']!r} is positive" if "positive" in result else result["label"]
+    lines = [
+        f"Label:    {label}",
+        f"Fields:   {len(result['numeric'])} numeric, {len(result['categorical'])} categorical",
+    ]
+    lines += [f"Key:      {result['key'][0]}"] if "key" in result else []
+    lines += [f"Leak?     {name} all but equals the label" for name in result["leaks"]]
+    left_out = [f"Left out: {name} ({why})" for name, why in result["left_out"].items()]
+    lines += left_out[:PRINTED] + ([f"          and {len(left_out) - PRINTED:,} more"] if left_out[PRINTED:] else [])
+    return "\n".join([*lines, f"Check the guesses in it, and then: fieldwise run {shlex.quote(result['config'])}"])
