@@ -73,6 +73,12 @@ def is_text(column: Column) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
 
+def is_opaque(column: Column) -> bool:
+    """Lists, structs, bytes and UUIDs, which are neither numbers nor text."""
+    tests = (pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
+    return any(test(column.type) for test in tests) or isinstance(column.type, pa.BaseExtensionType)
+
+
 def refuse_values(name: str, column: Column, bad: Any, problem: str, remedy: str) -> NoReturn:
     """Raise an error with the column, the count and an example of the values marked `bad`."""
     found = column.filter(bad)
@@ -90,7 +96,7 @@ def to_numbers(column: Column, name: str) -> NDArray[np.floating]:
     kind = column.type
     if is_text(column):
         column = _parse_numbers(column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column, name)
-    elif pa.types.is_temporal(kind) or pa.types.is_nested(kind) or pa.types.is_binary(kind):
+    elif pa.types.is_temporal(kind) or is_opaque(column):
         raise InputError(f"Column {name!r} holds {kind}, not numbers. Convert it, or take it out of `numeric`.")
     elif kind not in (pa.float32(), pa.float64()):
         column = column.cast(pa.float64(), safe=False)

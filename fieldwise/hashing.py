@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.columns import Column, is_text, read_numbers, to_numbers, to_tokens
+from fieldwise.columns import Column, is_opaque, is_text, read_numbers, to_numbers, to_tokens
 
 Hashes = NDArray[np.uint64]
 
@@ -31,10 +31,9 @@ def hash_tokens(column: Column, name: str) -> Hashes:
 
 def hash_values(column: Column, name: str) -> Hashes:
     """Like `hash_tokens`, but a number counts by its value, be it stored as a number or as text."""
-    kind = column.type
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+    if is_opaque(column):
         return np.zeros(len(column), np.uint64)
-    if pa.types.is_temporal(kind):
+    if pa.types.is_temporal(column.type):
         return hash_tokens(column, name)
     if not is_text(column):
         return _bits(to_numbers(column, name))

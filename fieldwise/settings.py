@@ -110,6 +110,7 @@ class CsvOptions(Section):
     header: bool = True
     columns: list[str] | None = None
     skip_rows: int = Field(default=0, ge=0)
+    skip_empty_rows: bool = False
     missing: OneOrMore[str] = Field(default=[], validation_alias=AliasChoices("missing", "nullValue"))
 
     @field_validator("encoding")
@@ -267,6 +268,7 @@ class TrainSettings(Section):
     batch_size: int | None = Field(default=None, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
     encoder_rate: float = Field(default=1.0, gt=0)
+    warm_rate: float = Field(default=0.3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     plateau_factor: float = Field(default=1.0, gt=0, le=1)
     average: Share | None = None

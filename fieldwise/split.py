@@ -34,14 +34,17 @@ class Split:
 
     @classmethod
     def of(cls, config: Config, source_columns: Sequence[str]) -> Self:
-        split = config.split
         if config.window:
-            return cls(split, [config.window.time], window=Window(config.window))
+            return cls(config.split, [config.window.time], window=Window(config.window))
+        return cls.undated(config.split, config.key, config.label, source_columns)
+
+    @classmethod
+    def undated(cls, split: SplitSettings, key: list[str], label: str, source_columns: Sequence[str]) -> Self:
         if named := split.column or split.time:
             return cls(split, [named])
-        if keys := split.hash or config.key:
+        if keys := split.hash or key:
             return cls(split, keys)
-        return cls(split, contents_of(source_columns, config.label), by_contents=True)
+        return cls(split, contents_of(source_columns, label), by_contents=True)
 
     @property
     def by_hash(self) -> bool:

@@ -65,7 +65,8 @@ def _job(dated: bool = False) -> Callable[[Callable[..., None]], None]:
     """Make a command of a function that only declares the job's own options and help."""
 
     def register(declared: Callable[..., None]) -> None:
-        name, groups = declared.__name__, [declared, *([_dated] if dated else []), _shared]
+        name = declared.__name__
+        groups: list[Any] = [declared, *([_dated] if dated else []), _shared]
 
         def command(config: str, overrides: list[str] | None, json: bool, result: str | None, **own: Any) -> None:
             window = _dated(**{key: own.pop(key) for key in inspect.signature(_dated).parameters}) if dated else []

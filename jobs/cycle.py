@@ -101,7 +101,7 @@ class Cycle:
 
     @cached_property
     def parent_statistics(self) -> Statistics | None:
-        return self.parent and Statistics.load(resolve(self.config.output, self.parent.model))
+        return Statistics.load(resolve(self.config.output, self.parent.model)) if self.parent else None
 
     @property
     def frozen(self) -> Statistics | None:

@@ -28,7 +28,7 @@ def run(config: str | None = None, overrides: list[str] | None = None, fetch: bo
         "PyTorch": lambda: _package("torch", "train"),
         "GPU": _gpu,
         "Horovod": lambda: _horovod(settings),
-        "Petastorm": lambda: import_module("training.readers.petastorm") and version("petastorm"),
+        "Petastorm": _petastorm,
     } | ({"S3": _s3} if uses_s3 else {})
     optional = _optional(settings)
     checks = [{"name": name, "needed": name not in optional} | _outcome(probe) for name, probe in probes.items()]
@@ -110,6 +110,13 @@ def _horovod(config: Config | None) -> str:
     from training.engines.horovod import describe_build
 
     return describe_build(for_gpus=count_gpus(config.train.device if config else "auto") > 0)
+
+
+def _petastorm() -> str:
+    from training.readers import load_reader
+
+    load_reader("petastorm")
+    return version("petastorm")
 
 
 def _s3() -> str:

@@ -35,7 +35,7 @@ def run(
 
     config, model = workspace.config, workspace.bundle(bundle)
     stats = model.statistics
-    period = _period(config.drift.time or config.split.time or (config.window and config.window.time), since, until)
+    period = _period(config.drift.time or (config.window or config.split).time, since, until)
     fields = [*stats.numeric, *stats.categorical]
     snapshot = pin_like(config.source, storage.absolute(input)) if input else workspace.snapshot
     table = with_omitted_nulls(open_table(workspace.spark, snapshot), snapshot, fields)

@@ -13,7 +13,7 @@ from jobs.first_look.config_text import write_config
 from jobs.first_look.dialect import Guesses, guess_dialect
 from jobs.first_look.kinds import ColumnLook, uses_decimal_comma
 from jobs.first_look.roles import guess_roles
-from jobs.first_look.sample import take_sample
+from jobs.first_look.sample import Sample, take_sample
 from pipelines.snapshot import Snapshot, pin_path, unnamed_file
 
 PRINTED = 20
@@ -26,12 +26,11 @@ def run(data: str, label: str, out: str = "fieldwise.yaml") -> dict[str, Any]:
     if storage.contains(location, config):
         raise InputError(f"--out {config} lies within the data, where it would be read as data. Put it beside.")
     snapshot, source = _pin(location, os.path.dirname(config))
-    options = guess_dialect(snapshot.files[0].location, label) if snapshot.format == "csv" else Guesses()
-    sample = take_sample(snapshot, CsvOptions(**options.values), label)
+    options, sample = _read(snapshot, label)
     if (fields := sample.rows.num_columns - 1) > MAX_FIELDS:
         raise InputError(f"{location} has {fields:,} fields, past the limit of {MAX_FIELDS:,}. Save fewer columns.")
     looks = [ColumnLook(name, sample.rows[name]) for name in sample.rows.column_names]
-    roles = guess_roles(sample, _with_text_options(looks, options) if snapshot.format == "csv" else looks)
+    roles = guess_roles(sample, _with_text_options(looks, options, sample) if snapshot.format == "csv" else looks)
 
     seen = f"{'all' if sample.is_whole else 'the first'} {sample.rows_read:,} rows"
     output = f"out/{os.path.splitext(os.path.basename(config))[0]}"
@@ -58,11 +57,25 @@ def _pin(location: str, config_folder: str) -> tuple[Snapshot, Guesses]:
     return pin_path(SourceSettings(path=location, format=source.values.get("format")), location), source
 
 
-def _with_text_options(looks: list[ColumnLook], options: Guesses) -> list[ColumnLook]:
-    if uses_decimal_comma(looks, options.values["sep"]):
+def _read(snapshot: Snapshot, label: str) -> tuple[Guesses, Sample]:
+    try:
+        options = guess_dialect(snapshot.files[0].location, label) if snapshot.format == "csv" else Guesses()
+        sample = take_sample(snapshot, CsvOptions(**options.values), label)
+    except InputError as error:
+        raise InputError(
+            f"{error}{' For such a setting, write the config by hand.' * ('`source.' in str(error))}"
+        ) from None
+    if snapshot.format == "csv" and "" in sample.labels:
+        options.add("skip_empty_rows", True, f"{sample.labels['']:,} lines hold nothing but separators")
+        sample = take_sample(snapshot, CsvOptions(**options.values), label)
+    return options, sample
+
+
+def _with_text_options(looks: list[ColumnLook], options: Guesses, sample: Sample) -> list[ColumnLook]:
+    if uses_decimal_comma(looks):
         options.add("decimal", ",", "1,5 is one and a half")
         looks = [replace(look, decimal=",") for look in looks]
-    if markers := sorted(set().union(*(look.found_markers() for look in looks))):
+    if markers := sorted(set().union(*(look.found_markers() for look in looks)) - set(sample.labels)):
         options.add("missing", markers, "in every column; take out any that is a real category")
         looks = [replace(look, markers=markers) for look in looks]
     return looks
@@ -74,6 +87,7 @@ def describe(result: dict[str, Any]) -> str:
         f"Label:    {label}",
         f"Fields:   {len(result['numeric'])} numeric, {len(result['categorical'])} categorical",
     ]
+    lines += [f"Split:    {', '.join(f'{key} {value}' for key, value in result['split'].items())}"]
     lines += [f"Key:      {result['key'][0]}"] if "key" in result else []
     lines += [f"Leak?     {name} all but equals the label" for name in result["leaks"]]
     left_out = [f"Left out: {name} ({why})" for name, why in result["left_out"].items()]

@@ -23,7 +23,7 @@ def run(workspace: Workspace, shards: str | None = None, accept_drift: bool = Fa
         promotion.check_undated(read_releases(config.output))
 
     def examine() -> None:
-        examined.append(workspace.cycle and promotion.examine(workspace.cycle, accept_drift))
+        examined.append(promotion.examine(workspace.cycle, accept_drift) if workspace.cycle else None)
 
     if not (model := train.ensure_model(workspace, shards, before=examine)):
         return None

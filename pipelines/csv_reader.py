@@ -16,6 +16,7 @@ from fieldwise.columns import refuse_values, require_columns, to_numbers
 from fieldwise.errors import InputError
 from fieldwise.settings import CsvOptions
 
+SEPARATORS = ",;\t|"
 HEADER_BYTES = 1 << 20
 BLOCK_BYTES = 16 << 20
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
@@ -28,6 +29,10 @@ def open_bytes(location: str) -> Iterator[pa.NativeFile]:
     fs, path = storage.filesystem(location)
     with fs.open(path) as file, pa.input_stream(file, _CODECS.get(path.rpartition(".")[2].lower())) as stream:
         yield stream
+
+
+def header_names(cells: list[str]) -> list[str]:
+    return [name.strip() or f"Unnamed: {place}" for place, name in enumerate(cells)]
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class CsvFile:
         with self._open() as stream:
             start = stream.read(HEADER_BYTES).decode(errors="replace") + "\n"  # the cut may split a character
             first = self._parse(pa.BufferReader(start.encode()), None, lambda row: "skip").schema.names
-        if len(first) == 1 and (other := re.search(r"[,;\t|]", first[0])):
+        if len(first) == 1 and (other := re.search(f"[{SEPARATORS}]", first[0])):
             raise InputError(f"{self.location} reads as one column. Set `source.options.sep` to {other[0]!r}.")
         if given := self.options.columns:
             if len(given) != len(first):
@@ -58,7 +63,7 @@ class CsvFile:
             raise InputError(
                 f"{self.location} is not {self.options.encoding} text. Set `encoding` under `source.options`."
             )
-        return [name.strip() or f"Unnamed: {place}" for place, name in enumerate(first)]
+        return header_names(first)
 
     def read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """The columns of `schema`, which are text or float64."""
@@ -75,8 +80,10 @@ class CsvFile:
         with self._open() as stream:
             header_rows = int(self.options.header)
             for batch in self._parse(_Followed(stream, f"\n{last_line}\n".encode()), len(self.columns), on_invalid):
-                cells, header_rows = batch.slice(header_rows).columns, 0
-                self._check_quotes(cells)
+                rows, header_rows = batch.slice(header_rows), 0
+                if self.options.skip_empty_rows:
+                    rows = rows.filter(pc.coalesce(*rows.columns).is_valid())
+                self._check_quotes(cells := rows.columns)
                 columns = [self._convert(cells[places[field.name]], field) for field in schema]
                 yield pa.RecordBatch.from_arrays(columns, schema=schema)
             if not reached_end:

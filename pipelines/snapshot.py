@@ -75,10 +75,10 @@ def pin_like(source: SourceSettings, location: str, format: Format | None = None
 
 
 def unnamed_file(location: str) -> str | None:
-    """The first whose name does not tell its format."""
+    """The first file, if no name tells the format."""
     files = [] if storage.exists(f"{location}/{DELTA_LOG}") else _list_files(location)
     known = re.compile("|".join(_FORMAT_BY_NAME.values()), re.IGNORECASE)
-    return next((file.location for file in files if not known.search(file.location)), None)
+    return files[0].location if files and not any(known.search(file.location) for file in files) else None
 
 
 def holds_nothing(location: str) -> bool:

@@ -32,9 +32,11 @@ class _WithPenalty(nn.Module):
 
 
 class Learner:
-    def __init__(self, model: ClickModel, settings: TrainSettings, engine: Engine, average: float = 0.0) -> None:
+    def __init__(
+        self, model: ClickModel, settings: TrainSettings, engine: Engine, average: float = 0.0, is_trained: bool = False
+    ) -> None:
         """`average` is how much of the moving average each step keeps."""
-        self.average = average
+        self.average, self._is_trained = average, is_trained
         self.model, self.settings, self.engine = model.to(engine.device), settings, engine
         for module in model.modules():
             if isinstance(module, RunningQuantiles):
@@ -78,8 +80,8 @@ class Learner:
 
     def _update(self, rows: Tensor, looked_up: Tensor | None) -> None:
         self.steps += 1
-        # The average forgets quickly at first, or it would hold on to the random start.
-        decay = min(self.average, self.steps / (self.steps + 9))
+        # The average forgets quickly at first, or it would hold on to a random start.
+        decay = self.average if self._is_trained else min(self.average, self.steps / (self.steps + 9))
         norm = nn.utils.get_total_norm([w.grad for w in self._weights if w.grad is not None], foreach=True)
         if self._table and looked_up is not None:
             own = torch.zeros_like(looked_up) if looked_up.grad is None else looked_up.grad

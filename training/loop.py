@@ -29,7 +29,8 @@ from training.recipe import choose_average, choose_batch_size, choose_compile, c
 from training.transfer import Batch, to_device
 from training.watchdog import Watchdog
 
-Prepare = Callable[[ClickModel], None] | None  # changes the model before its first step
+# Changes the model before its first step, and says whether all of it is trained already.
+Prepare = Callable[[ClickModel], bool] | None
 
 log = logging.getLogger(__name__)
 
@@ -116,10 +117,11 @@ class Trainer:
         torch.manual_seed(self.settings.seed)
         positive_rate = shards.positive_weight("train") / shards.weight("train")
         model = ClickModel(shards.statistics, settings, positive_rate, shards.keep_negatives)
-        if prepare:
-            prepare(model)
+        is_trained = bool(prepare and prepare(model))
+        rate = self.settings.learning_rate * (self.settings.warm_rate if is_trained else 1)
         compiled = choose_compile(self.settings, shards.rows["train"], engine.device, model.has_own_parts)
-        return Learner(model, self.settings.model_copy(update={"compile": compiled}), engine, self.average)
+        chosen = self.settings.model_copy(update={"compile": compiled, "learning_rate": rate})
+        return Learner(model, chosen, engine, self.average, is_trained)
 
     def train_epoch(self, learner: Learner, epoch: int, checkpoint: Checkpoint | None = None) -> float:
         """Returns the mean loss."""

@@ -91,13 +91,14 @@ def train_rank(run: Run, engine: Engine) -> None:
     """One rank's part in training. Rank 0 stores the result."""
     started: dict[str, Any] = {}
 
-    def start_warm(model: ClickModel) -> None:
+    def start_warm(model: ClickModel) -> bool:
         assert run.parent
         parent = StoredModel(run.output, resolve(run.output, run.parent.folder))
         start = WarmStart(parent.load(), parent.statistics, run.shards.statistics, run.parent.refreshed)
         start.apply(model)
         if engine.rank == 0:
             started.update(asdict(run.parent) | start.describe(model, run.shards))
+        return not (start.added or start.retired or run.parent.refreshed)
 
     with run.training(run.stage(), engine, start_warm if run.parent else None) as (_, trained):
         if engine.rank == 0:

@@ -153,7 +153,7 @@ def _encoder_axes(encoder: nn.Module, keys: Keys) -> Axes:
 def _axes(backbone: nn.Module, keys: FieldKeys) -> Axes:
     if not callable(declare := getattr(backbone, "field_axes", None)):
         raise InputError(f"{type(backbone).__name__} has no `field_axes`, so its fields cannot change. {COLD}")
-    return declare(keys)  # type: ignore[no-any-return]
+    return declare(keys)
 
 
 def _carry_module(old: nn.Module, new: nn.Module, old_axes: Axes, new_axes: Axes) -> None:

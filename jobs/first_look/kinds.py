@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fieldwise.columns import NO_NUMBER, Column, is_text, read_numbers, to_numbers, to_tokens
+from fieldwise.columns import NO_NUMBER, Column, is_opaque, is_text, read_numbers, to_numbers, to_tokens
 from fieldwise.errors import InputError
 from fieldwise.roles import is_row_number
 from fieldwise.split import parse_times
@@ -22,7 +22,10 @@ MARKERS = (set(NO_NUMBER) - {"", "none"}) | {"nan"}
 MARKERS_AMONG_NUMBERS = {"-", "--", ".", "missing", "unknown", "nil", "#value!", "#div/0!", "#num!", "#null!"}
 MIN_ROWS_FOR_IDS = 20
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|idx|index))$|[a-z](Id|ID)$|(?i:^id[\W_])")
+_ENTITIES = "user|customer|cust|client|member|account|item|order|product|session|device|request|transaction|ad"
+_ID_NAME = re.compile(
+    rf"(?i:(^|[\W_])(id|uuid|guid|key|idx)|^index|^({_ENTITIES})[\W_]?(id|no|nr))$|[a-z](Id|ID)$|(?i:^id[\W_])"
+)
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(ts|dt|ds|date|datetime|timestamp|time|day|created|created_at)($|[\W_]hour$)")
 _DECORATED = r"^[-+(]?[$€£¥]? ?-?[0-9][0-9.,' \x{a0}]*([$€£¥%)]|[eE][-+]?[0-9]+)?$"
 
@@ -83,10 +86,15 @@ class ColumnLook:
         return None
 
     @property
-    def is_whole_numbers(self) -> bool:
-        with suppress(InputError):
-            return bool((self.numbers == self.numbers.round()).all())
-        return False
+    def is_time_as_number(self) -> bool:
+        """Since 1970 in seconds or a finer unit, or as 20260108; from 1990 on."""
+        if pa.types.is_temporal(self.column.type) or not self.is_named_as_time:
+            return False
+        if not len(values := self.numbers[np.isfinite(self.numbers)]):
+            return False
+        low, high = values.min(), values.max()
+        is_date = low >= 19900101 and high < 21000101 and (values % 100 <= 31).all() and (values % 1e4 <= 1231).all()
+        return bool(is_date or any(6.3e8 * unit < low <= high < 4.2e9 * unit for unit in (1, 1e3, 1e6, 1e9)))
 
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         return _mask(pc.match_substring_regex(self.tokens, pattern))
@@ -102,6 +110,10 @@ class ColumnLook:
     @property
     def is_unique(self) -> bool:
         return bool(np.count_nonzero(self.counts) == len(self.column))
+
+    @property
+    def _is_nearly_unique(self) -> bool:
+        return bool(np.count_nonzero(self.counts) >= max(MIN_ROWS_FOR_IDS, 0.95 * self.counts.sum()))
 
     def found_markers(self) -> set[str]:
         """Those that must be listed, for this column to be read as it is meant."""
@@ -122,11 +134,13 @@ class ColumnLook:
     def kind(self) -> tuple[Kind, str]:
         """With the reason, where that is not plain."""
         kind = self.column.type
-        if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        if is_opaque(self.column):
             return "unusable", f"holds {kind}"
         if is_row_number(self.name):
             return "unusable", "a saved row number"
         if pa.types.is_temporal(kind):
+            return "time", "a time"
+        if self.is_time_as_number:
             return "time", "a time"
         if pa.types.is_floating(kind) and np.nanmax(np.abs(self.numbers), initial=0) >= 2**24:
             return self._large_floats()
@@ -142,6 +156,10 @@ class ColumnLook:
         words, distinct, present = self._parsed[1], np.count_nonzero(self.counts), self.counts.sum()
         if self.counts[self.matching(r"^\d{4}-\d\d-\d\d")].sum() == present:
             return "time", "a time"
+        if self.counts[self.matching(r"^\d{1,4}[/.-]\d\d?[/.-]\d{2,4}( |$)")].sum() == present:
+            return "time", "a time, but not written as 2026-01-08, so it cannot give the split"
+        if distinct < 4 and {"train", "test"} <= {own.lower() for own in self.tokens[:4].to_pylist()}:
+            return "unusable", "it names splits, but `split.column` needs train, valid and test"
         are_few = words.sum() <= 0.1 * distinct or (
             self.counts[words].sum() <= 0.01 * present and 2 * words.sum() < distinct
         )
@@ -149,10 +167,10 @@ class ColumnLook:
         if (are_few or are_decorated) and not self.is_named_as_id:
             count, example = self.counts[words].sum(), self.tokens.filter(words)[0].as_py()
             return "unusable", (
-                f"mostly numbers, but {count:,} values are not, such as {example!r:.40}. "
-                "Correct them, or list them under `missing`"
+                f"numbers, but {count:,} values cannot be read for certain, such as {example!r:.40}. "
+                "Correct them, or set `missing` or `decimal`"
             )
-        if distinct >= MIN_ROWS_FOR_IDS and distinct > 0.95 * present:
+        if self._is_nearly_unique:
             return "id", "nearly every value is different"
         return "categorical", ""
 
@@ -162,13 +180,12 @@ class ColumnLook:
             return "unusable", "always missing"
         if (values != values.round()).any():
             return "numeric", ""
-        if self.is_named_as_time and values.min() > 1e7:
-            return "time", "a time"
-        is_code = self.is_named_as_id or self.matching("^0[0-9]+$").any()
-        if self.is_unique and len(values) >= MIN_ROWS_FOR_IDS:
-            is_counter = (np.diff(values) > 0).all() or np.ptp(values) < len(values) or np.abs(values).max() > 1e15
+        is_code = self.is_named_as_id or self.matching("^0[0-9]+$").any() or np.median(np.abs(values)) > 1e15
+        if self._is_nearly_unique:
+            steps = np.diff(values)
+            is_counter = np.ptp(values) < len(values) or (steps == np.median(steps)).mean() > 0.5
             if is_code or is_counter:
-                return "id", "a different whole number in every row"
+                return "id", "nearly every value is different"
         return ("categorical", "numbers that are names") if is_code else ("numeric", "")
 
     def possible_sentinels(self) -> list[float]:
@@ -180,12 +197,10 @@ class ColumnLook:
         ]
 
 
-def uses_decimal_comma(looks: list[ColumnLook], separator: str) -> bool:
-    """Where commas also separate the columns, 1,234 alone is no evidence: it is more likely a thousand."""
-    with_comma = r"^[+-]?\d*,(\d+|\d+[eE][+-]?\d+)$" if separator != "," else r"^[+-]?\d*,(\d{1,2}|\d{4,})$"
-    commas, points = (
-        sum(look.matching(own).any() for look in looks) for own in (with_comma, r"^[+-]?\d*\.(\d{1,2}|\d{4,})$")
-    )
+def uses_decimal_comma(looks: list[ColumnLook]) -> bool:
+    """1,234 is no evidence, and neither is 1.234: either may be over a thousand."""
+    certain = r"^[+-]?(\d*[{0}](\d{{1,2}}|\d{{4,}}|\d+[eE][+-]?\d+)|(0|\d{{4,}})[{0}]\d{{3}})$"
+    commas, points = (sum(look.matching(certain.format(mark)).any() for look in looks) for mark in ",.")
     return bool(commas > points)
 
 

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldwise.columns import is_text
 from fieldwise.errors import InputError, listing
 from fieldwise.histogram import metrics_of
 from fieldwise.label import USUAL, Label
 from fieldwise.settings import SplitSettings
 from fieldwise.shards import SPLITS
-from fieldwise.split import TRAIN, VALID, Split, contents_of
+from fieldwise.split import TRAIN, VALID, Split
 from jobs.first_look.dialect import Guesses
 from jobs.first_look.kinds import ColumnLook
 from jobs.first_look.sample import Sample
 
 LEAK_AUC, LEAK_BINS, LEAK_MIN_ROWS = 0.98, 64, 20
-VALID_SHARES = (0.1, 0.2, 0.3, 0.4)
+VALID_SHARES, TEST_SHARES = (0.1, 0.2, 0.3, 0.4), (0.1, 0.2, 0.3)
 
 
 @dataclass
@@ -37,10 +38,10 @@ def guess_roles(sample: Sample, looks: Sequence[ColumnLook]) -> Roles:
     roles = Roles()
     labels = _add_label(roles.top, sample).read(sample.rows)
     looks = [look for look in looks if look.name != sample.label]
-    ids = [look for look in looks if look.kind[0] == "id" and look.is_unique]
+    ids = [look for look in looks if look.kind[0] == "id" and look.is_unique and not look.is_named_as_time]
     if key := next((look for look in ids if look.is_named_as_id), ids[0] if ids else None):
         roles.top.add("key", [key.name], "a different value in every row; it is carried into scores")
-    used = _add_split(roles.top, sample, looks, labels, key and key.name)
+    used = _add_split(roles.top, sample, looks, labels, key.name if key else None)
 
     for look in (look for look in looks if look is not key and look.name != used):
         kind, remark = look.kind
@@ -82,7 +83,10 @@ def _add_label(top: Guesses, sample: Sample) -> Label:
     if usual:
         return Label(name)
     (negative, _), (positive, rows) = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
-    top.add("positive", positive, f"the rarer value, in {rows / sample.rows_read:.1%} of the rows; swap them if wrong")
+    reason = f"the rarer value, in {rows / sample.rows_read:.1%} of the rows; swap them if wrong"
+    if set(counts) == {"0,0", "1,0"}:
+        negative, positive, reason = "0,0", "1,0", ""
+    top.add("positive", positive, reason)
     top.add("negative", negative)
     return Label(name, (positive,), (negative,))
 
@@ -94,20 +98,20 @@ def _add_split(
     for settings, reason in _splits(sample, looks, key):
         checked = SplitSettings.model_validate(settings)
         named = checked.column or checked.time
-        columns = [named or key] if named or key else contents_of(sample.rows.column_names, sample.label)
-        sides = Split(checked, [str(own) for own in columns], by_contents=not (named or key)).assign(sample.rows)
+        sides = Split.undated(checked, [key] if key else [], sample.label, sample.rows.column_names).assign(sample.rows)
         has_both = all(len(np.unique(labels[sides == side])) == 2 for side in (TRAIN, VALID))
         if checked.column or (has_both and (sides > VALID).any()):
             top.add("split", settings, reason)
             return named
     raise InputError(
-        f"{sample.rows_read:,} rows are too few or too alike to leave both labels in train and in valid. Add rows."
+        f"{sample.rows_read:,} rows are too few or too alike to leave both labels in train and in valid. Add rows; "
+        "or, since equal rows go to the same side, a column `id` that numbers them."
     )
 
 
 def _splits(sample: Sample, looks: Sequence[ColumnLook], key: str | None) -> list[tuple[dict[str, Any], str]]:
     splits: list[tuple[dict[str, Any], str]] = []
-    for look in (look for look in looks if look.kind[0] == "categorical" and len(look.tokens) < 10):
+    for look in (look for look in looks if is_text(look.column) and len(look.tokens) < 10):
         if set(SPLITS[:2]) <= (values := {own.lower() for own in look.tokens.to_pylist()}) <= set(SPLITS):
             splits.append(({"column": look.name} | ({} if "test" in values else {"test": 0}), "it names the splits"))
     for look in (look for look in looks if look.kind[0] == "time" and look.is_named_as_time and sample.is_whole):
@@ -115,14 +119,16 @@ def _splits(sample: Sample, looks: Sequence[ColumnLook], key: str | None) -> lis
             settings = {"time": look.name, "valid_from": starts[0], "test_from": starts[1]}
             splits.append((settings, "the newest fifth is held out, as a model meets the future"))
     hashed = "the key" if key else "each row's contents"
-    return splits + [({"valid": share, "test": 0.1}, f"by a hash of {hashed}") for share in VALID_SHARES]
+    return splits + [
+        ({"valid": valid, "test": test}, f"by a hash of {hashed}") for test in TEST_SHARES for valid in VALID_SHARES
+    ]
 
 
 def _time_boundaries(look: ColumnLook) -> list[Any] | None:
     if (times := look.times) is not None:
         seconds = np.quantile(times // 1_000_000, [0.8, 0.9], method="higher").tolist()
         starts: list[Any] = [f"{datetime.fromtimestamp(own, UTC):%Y-%m-%dT%H:%M:%SZ}" for own in seconds]
-    elif look.is_whole_numbers:
+    elif look.is_time_as_number and np.isfinite(look.numbers).all():
         starts = np.quantile(look.numbers, [0.8, 0.9], method="higher").astype(np.int64).tolist()
     else:
         return None
@@ -131,23 +137,21 @@ def _time_boundaries(look: ColumnLook) -> list[Any] | None:
 
 def _auc_alone(look: ColumnLook, labels: NDArray[Any]) -> float:
     """Of each value's label rate in one half of the rows, on the other half. Chance cannot raise that."""
-    if min(labels.sum(), (1 - labels).sum()) < LEAK_MIN_ROWS:
-        return 0.5
-    if look.kind[0] == "numeric":
-        values = np.nan_to_num(look.numbers, nan=-np.inf)
-        edges = np.unique(
-            np.concatenate(
-                [
-                    np.quantile(values[labels == side], np.linspace(0, 1, LEAK_BINS // 2), method="lower")
-                    for side in (0, 1)
-                ]
-            )
-        )
-        groups = np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right")
-    else:
-        groups = look.places
+    if (fewest := min(labels.sum(), (1 - labels).sum())) < LEAK_MIN_ROWS:
+        is_copy = len(np.unique(look.places)) == len(np.unique(2 * look.places + labels)) == 2
+        return 1.0 if is_copy and fewest >= 5 else 0.5
+    groups = _value_groups(look.numbers, labels) if look.kind[0] == "numeric" else look.places
     is_first, size = np.random.default_rng(0).random(len(labels)) < 0.5, groups.max() + 1
     rates = (np.bincount(groups, labels * is_first, size) + labels.mean()) / (np.bincount(groups, is_first, size) + 1)
     ranks = np.unique(rates, return_inverse=True)[1][groups]
     histogram = np.stack([np.bincount(ranks, own * ~is_first, size) for own in (1 - labels, labels)], axis=1)
-    return float(metrics_of(histogram, 0, 0, 0)["auc"] or 0.5)
+    return float(metrics_of(histogram.astype(np.float64), 0, 0, 0)["auc"] or 0.5)
+
+
+def _value_groups(numbers: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.intp]:
+    """Bins from each label's own quantiles, so that a rare label is resolved too. An edge is a group to itself."""
+    values, edges = np.nan_to_num(numbers, nan=-np.inf), np.empty(0)
+    for own in (values[labels == side] for side in (0, 1)):
+        shares = np.linspace(0, 1, min(LEAK_BINS // 2, 2 + len(own) // 30))
+        edges = np.union1d(edges, np.quantile(own, shares, method="lower"))
+    return np.asarray(np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right"))

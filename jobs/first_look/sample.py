@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
+from pyarrow.json import ReadOptions
 
 from fieldwise import storage
 from fieldwise.columns import require_columns
@@ -37,18 +38,26 @@ def take_sample(snapshot: Snapshot, options: CsvOptions, label: str) -> Sample:
     kept, labels, rows, size, stride = list[pa.Table](), Counter[str](), 0, 0, 1
     for batch in filter(len, _batches(snapshot, options)):
         if size > READ_BYTES or len(labels) > MOST_LABELS:
-            return Sample(pa.concat_tables(kept), label, labels, rows, is_whole=False)
-        label = label if kept else _find_label(label, batch)
+            return Sample(_joined(kept), label, labels, rows, is_whole=False)
+        label = _find_label(label, batch)
         for line in count_tokens(batch[label], label).to_pylist():
             labels[line["token"]] += line["count"]
         kept.append(pa.table(batch.take(np.arange(-rows % stride, len(batch), stride))))
         rows, size = rows + len(batch), size + batch.nbytes
         while sum(map(len, kept)) > min(SAMPLE_ROWS, SAMPLE_CELLS // batch.num_columns):
-            whole, stride = pa.concat_tables(kept), 2 * stride
+            whole, stride = _joined(kept), 2 * stride
             kept = [whole.take(np.arange(0, len(whole), 2))]
     if not rows:
         raise InputError(f"{snapshot.name} has no rows.")
-    return Sample(pa.concat_tables(kept), label, labels, rows, is_whole=True)
+    return Sample(_joined(kept), label, labels, rows, is_whole=True)
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """A later file may have further columns, or wider types."""
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"The files do not fit together: {first_line(error)}. Give each column one type.") from None
 
 
 def _find_label(label: str, batch: pa.RecordBatch) -> str:
@@ -74,9 +83,13 @@ def _batches(snapshot: Snapshot, options: CsvOptions) -> Iterator[pa.RecordBatch
         yield from SmallTable.open(snapshot.name).batches()
     else:
         fs, base = storage.filesystem(base_folder(snapshot.name))
-        paths = [storage.filesystem(file.location)[1] for file in snapshot.files]
+        # Arrow takes JSON's types from the first block.
+        form = (
+            ds.JsonFileFormat(read_options=ReadOptions(block_size=1 << 27)) if snapshot.format == "json" else "parquet"
+        )
         try:
-            dataset = ds.dataset(paths, None, snapshot.format, fs, partitioning="hive", partition_base_dir=base)
-            yield from dataset.to_batches(batch_size=1 << 14)
+            for path in (storage.filesystem(file.location)[1] for file in snapshot.files):
+                dataset = ds.dataset([path], None, form, fs, partitioning="hive", partition_base_dir=base)
+                yield from dataset.to_batches(batch_size=1 << 14)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"Cannot read {snapshot.name} as {snapshot.format}: {first_line(error)}") from None

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def launch_on_spark(spark: SparkSession, run: Run) -> None:
     train, context = run.train, spark.sparkContext
-    is_local = context.master == "local" or context.master.startswith("local[")
+    is_local = str(context.master).partition("[")[0] == "local"
     if is_local and train.workers > context.defaultParallelism:
         raise InputError(
             f"`train.workers` is {train.workers}, but Spark has {context.defaultParallelism} cores. Lower it."

@@ -95,7 +95,9 @@ def test_local_spark_scores_from_s3_to_s3(submitted):
 def test_no_credential_reaches_an_artifact_a_log_or_a_report(submitted, s3):
     fs, folder = storage.filesystem("s3://ads")[0], submitted[0].parent
     logs = [*folder.glob("*.log"), *folder.glob("work*/*/*/std*"), folder / "result.json"]
-    contents = fs.cat(fs.find("ads/out")) | {str(path): path.read_bytes() for path in logs}
+    fs.invalidate_cache()
+    stored = [name for name, info in fs.find("ads/out", detail=True).items() if info["size"]]
+    contents = fs.cat(stored) | {str(path): path.read_bytes() for path in logs}
 
     secrets = [s3[name].encode() for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")]
     assert any(name.endswith("report.html") for name in contents)

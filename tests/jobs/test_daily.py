@@ -27,7 +27,7 @@ SETTINGS = {
     "numeric": ["price", "age"],
     "categorical": ["shop"],
     "split": {},
-    "window": {"time": "ts", "days": 3, "zone": "America/New_York", "max_auc_drop": 0.005},
+    "window": {"time": "ts", "days": 3, "zone": "America/New_York", "max_auc_drop": 0.002},
     "model": {"encoder": {"name": "knots", "bins": 8}, "backbone": {"name": "dnn", "hidden": [8]}, "dim": 4},
     "train": {"epochs": 2, "batch_size": 128, "learning_rate": 0.01, "device": "cpu"},
 }

@@ -56,6 +56,9 @@ FORMS = {
     "no header": saved(header=False),
     "a title": saved(before="Clicks, by shop\n\n"),
     "a padded title": saved(before="Clicks,,,\n,,,\n"),
+    "a title of several cells": saved(before="Report,2026,,\n"),
+    "empty rows": saved() + b",,,\n,,,\n",
+    "pandas' own names": ROWS.set_axis(range(4), axis=1).to_csv(index=False).encode(),
     "blank lines": saved(before="\n\n", lineterminator="\n\n"),
     **{f"missing as {marker}": saved(na_rep=marker) for marker in ("NA", "na", "?", "\\N", "-")},
 }
@@ -63,7 +66,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_saved_form_reads_as_the_clean_table(tmp_path, form):
-    config = load_config(guess(tmp_path, FORMS[form], label="-1")["config"])
+    config = load_config(guess(tmp_path, FORMS[form], label="y" if "title" in form else "-1")["config"])
 
     kinds = dict.fromkeys(config.numeric, pa.float64()) | dict.fromkeys([*config.categorical, config.label], "string")
     rows = pa.Table.from_batches(CsvFile(config.source.path, config.source.options).read(pa.schema(kinds)))
@@ -73,7 +76,13 @@ def test_a_saved_form_reads_as_the_clean_table(tmp_path, form):
 
 @pytest.mark.parametrize(
     ("values", "positive"),
-    [(["no", "YES"], None), (["FALSE", "true"], None), (["stayed", "left"], "left"), ([2, -1], "-1")],
+    [
+        (["no", "YES"], None),
+        (["FALSE", "true"], None),
+        (["stayed", "left"], "left"),
+        ([2, -1], "-1"),
+        (["click", "null"], "null"),
+    ],
 )
 def test_any_two_values_are_a_label_and_the_rarer_is_positive_unless_they_say(tmp_path, values, positive):
     is_second = np.arange(300) % 3 == 0
@@ -104,10 +113,57 @@ def test_ids_and_leaks_are_named_and_left_out(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("column", "role"),
+    [
+        ({"revenue_per_day": _random.integers(10**7, 10**8, 300)}, "numeric"),
+        ({"heat_index": _random.permutation(9000)[:300]}, "numeric"),
+        ({"income": np.sort(_random.permutation(90_000)[:300])}, "numeric"),
+        ({"userid": _random.integers(0, 30, 300)}, "categorical"),
+        ({"site": _random.integers(10**17, 10**18, 30).repeat(10)}, "categorical"),
+        ({"order_id": np.arange(300).clip(1)}, "left_out"),
+        ({"when": pd.date_range("2026-01-01", periods=300).strftime("%d/%m/%Y")}, "left_out"),
+        ({"part": np.resize(["train", "test"], 300)}, "left_out"),
+        ({"views": [f"{own:,}" for own in _random.integers(1, 90_000, 300)]}, "left_out"),
+        ({"later": 3 * ROWS["y"] + _random.random(300)}, "leaks"),
+    ],
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
+)
+def test_a_column_that_looks_like_something_else_gets_its_own_role(tmp_path, column, role):
+    result = guess(tmp_path, ROWS.assign(**column).to_csv(sep="\t", index=False).encode())
+
+    assert set(column) <= set(result[role])
+    assert result["numeric"][:2] == ["price", "visits"]
+
+
+def test_bars_within_a_value_are_not_taken_for_the_separator(tmp_path):
+    result = guess(tmp_path, ROWS.assign(shop=_random.choice(["a|b|c|d|e|f", "g|h|i|j|k|l"], 300)))
+
+    assert (result["options"]["sep"], result["categorical"]) == (",", ["shop"])
+
+
+def test_a_headerless_first_row_with_only_its_label_is_no_title(tmp_path):
+    rows = ROWS.assign(y=ROWS["y"].map({0: "no", 1: "yes"}))[["y", "price", "visits"]]
+
+    assert guess(tmp_path, b"no,,\n" + rows.to_csv(index=False, header=False).encode(), "0")["rows"] == 301
+
+
+def test_a_column_of_a_later_file_is_found_and_a_uuid_is_left_out(tmp_path):
+    (tmp_path / "parts").mkdir()
+    rows = pa.table(ROWS).append_column("trace", pa.array([_random.bytes(16) for _ in range(300)], pa.uuid()))
+    pq.write_table(rows.drop_columns("visits"), tmp_path / "parts/1.parquet")
+    pq.write_table(rows, tmp_path / "parts/2.parquet")
+
+    result = guess(tmp_path, tmp_path / "parts")
+
+    assert (result["numeric"], list(result["left_out"])) == (["price", "visits"], ["trace"])
+
+
+@pytest.mark.parametrize(
     ("column", "key"),
     [
         ({"part": np.resize(["train", "train", "valid", "test"], 300)}, "column"),
         ({"created_at": pd.date_range("2026-01-01", periods=300, freq="h")}, "time"),
+        ({"ts": 1.7e9 + np.arange(300) * 60.5}, "time"),
     ],
 )
 def test_a_column_of_splits_or_times_gives_the_split(tmp_path, column, key):
@@ -126,6 +182,7 @@ def test_a_column_of_splits_or_times_gives_the_split(tmp_path, column, key):
         (ROWS.assign(y=ROWS["y"].where(ROWS["visits"] > 0)), "y", "rows have no value for the label"),
         (FORMS["no header"], "y", "no header.*two values: _c3"),
         (b"", "y", "is empty"),
+        (b",,,\n,,,\n", "y", "is empty"),
         (b"a,y\n", "y", "no rows"),
         (b"PK\3\4\0\0", "y", "no text file"),
         (saved() + b"1,2,a,0,extra\n", "y", "Expected 4 columns, got 5"),

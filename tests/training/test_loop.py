@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from benchmarks.local_shards import write_local_shards
 from encoders import ENCODERS
@@ -205,3 +206,18 @@ def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monke
     speed = fit(small_shards, batch_size=small_shards.rows["train"]).speed.describe()
 
     assert speed == {"rows_per_second": small_shards.rows["train"] / 4, "data_wait_share": 0.25}
+
+
+def test_a_model_that_is_trained_already_moves_less(small_shards):
+    def distance(is_trained):
+        settings, start = TrainSettings(epochs=1, batch_size=128, device="cpu"), []
+        trainer = Trainer(small_shards, settings, start_engine(settings), load_reader("arrow"))
+
+        def prepare(model):
+            start.append(parameters_to_vector(model.parameters()).detach().clone())
+            return is_trained
+
+        trained = trainer.fit(ModelSettings.model_validate(MODEL), prepare=prepare)
+        return (parameters_to_vector(trained.model.parameters()) - start[0]).norm()
+
+    assert distance(True) < distance(False) / 6  # the lower rate alone would give a third
