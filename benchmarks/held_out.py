@@ -1,7 +1,7 @@
 """Test AUC of the untouched default over three seeds, beside LightGBM and FuxiCTR. Choose nothing on these figures.
 
-python -m venv /tmp/fuxictr && /tmp/fuxictr/bin/pip install fuxictr 'polars<2' torch
-FIELDWISE_DATA=folder python -m benchmarks.held_out --fuxictr-python /tmp/fuxictr/bin/python
+make .venv/fuxictr.done
+FIELDWISE_DATA=folder python -m benchmarks.held_out --fuxictr-python .venv/fuxictr/bin/python
 """
 
 import argparse
@@ -41,9 +41,7 @@ def write_for_fuxictr(folder: str, splits: Mapping[str, pa.Table], label: str, s
     )
     for split, rows in splits.items():
         columns = [*stats.standardize(rows).T, *stats.ids(rows).T, rows[label].to_numpy()]
-        np.savez(
-            f"{folder}/{split}.npz", **dict(zip([*stats.numeric, *stats.categorical, label], columns, strict=True))
-        )
+        np.savez(f"{folder}/{split}.npz", **dict(zip([*stats.fields, label], columns, strict=True)))
 
 
 def fuxictr_auc(python: str, folder: str, seed: int) -> float:

@@ -30,12 +30,15 @@ train:
 metrics: {group: user_id, slices: [country, device]}
 
 spark:
-  master: yarn                      # executors need Fieldwise installed, with its `spark` extra
+  master: yarn                      # executors need Fieldwise installed, with all its extras and Horovod
   conf:
     spark.sql.catalogImplementation: hive
+    spark.executor.instances: 2
+    spark.executor.cores: 8
     spark.executor.memory: 8g
-    spark.executor.memoryOverhead: 8g   # the Python workers do the arithmetic
+    spark.executor.memoryOverhead: 16g  # the Python workers do the arithmetic
     spark.executor.resource.gpu.amount: 8
+    spark.executor.resource.gpu.discoveryScript: /opt/spark/examples/src/main/scripts/getGpusResources.sh
     spark.task.resource.gpu.amount: 1
 
 output: s3://ads/fieldwise/clicks   # every host must reach this; never inside a table

@@ -1,7 +1,7 @@
 # NumEmbBench's protocol on Criteo's 45 million rows: 18 encoders x 9 backbones x 5 seeds. It has not been run in full.
 # fieldwise compare conf/compare_published.yaml --set source.path=/data/criteo/train.txt
 # Add --set 'compare.scalings=[zscore, raw]' for its raw-scale test.
-# It still differs in two ways: the split is by hash and not Criteo_x4's, and ranks come from validation AUC, not test.
+# It differs in two ways: the split is by hash and not Criteo_x4's, and ranks come from validation AUC, not test.
 source:
   path: train.txt
   options:

@@ -38,7 +38,7 @@ def find_cause(
     if view == SCORE:
         causes = _score_causes(found, expected)
     elif name in stats.categorical:
-        causes = _category_causes(stats, name, view, evidence.given, found, expected, stored)
+        causes = _category_causes(name, view, evidence.given, found, expected, stored)
     else:
         causes = _Numbers(stats[name], view, np.array(evidence.given, np.float64), found, expected).causes(stored)
     with np.errstate(all="ignore"):
@@ -60,7 +60,6 @@ def _score_causes(found: Values, expected: Values) -> Iterator[Cause]:
 
 
 def _category_causes(
-    stats: Statistics,
     name: str,
     view: str,
     tokens: list[str],

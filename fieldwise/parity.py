@@ -26,7 +26,7 @@ def compare(stats: Statistics, trained: Outputs, served: Outputs, score_toleranc
     close = np.abs(served.inputs - trained.inputs) <= INPUT_ROUNDINGS * np.spacing(np.abs(trained.inputs))
     score_agrees = np.abs(served.probability - trained.probability) <= score_tolerance
     no_score = ~np.isfinite(served.probability)
-    names = [*stats.numeric, *stats.categorical, SCORE]
+    names = [*stats.fields, SCORE]
     return pa.table(
         {
             "field": names,

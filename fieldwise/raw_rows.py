@@ -42,7 +42,7 @@ def pack_rows(stats: Statistics, raw: Mapping[str, Column]) -> Column:
 def compare_rows(tally: Tally, keys: Column, logged: Column, offline: Column) -> None:
     """`logged` and `offline` are what `pack_rows` gave for the same keys."""
     stats = tally.stats
-    names = [*stats.numeric, *stats.categorical]
+    names = stats.fields
     given, served = (
         dict(zip(names, np.frombuffer(b"".join(own.to_pylist())).reshape(len(own), -1).T.copy(), strict=True))
         for own in (offline, logged)

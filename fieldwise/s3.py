@@ -1,18 +1,29 @@
 """S3 has three clients here: fsspec, `deltalake` and Hadoop. All follow the usual AWS settings."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fieldwise.errors import InputError
+
+NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 
 
 def is_s3(location: str | None) -> bool:
     return bool(location and location.startswith(("s3://", "s3a://")))
 
 
-def switch_off_instance_metadata() -> None:
-    """For this process and its children. To use an instance's role, set the variable to false."""
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+@contextmanager
+def without_instance_metadata() -> Iterator[None]:
+    """For this process and the children that it starts meanwhile. To use an instance's role, set this to false."""
+    was_set = NO_METADATA in os.environ
+    os.environ.setdefault(NO_METADATA, "true")
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ[NO_METADATA]
 
 
 def _session() -> Any:

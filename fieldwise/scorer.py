@@ -27,7 +27,7 @@ class Scorer:
 
     def __init__(self, bundle: Bundle, threads: int = 0) -> None:
         self.statistics: Statistics = bundle.statistics
-        self.fields = [*self.statistics.numeric, *self.statistics.categorical]
+        self.fields = self.statistics.fields
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3

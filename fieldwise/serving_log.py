@@ -46,7 +46,7 @@ class LogColumns:
             pattern = settings.patterns.get(view)  # type: ignore[call-overload]
             return settings.rename.get(default) or (pattern.replace("{}", field) if pattern else default)
 
-        raw = {name: named(name, RAW, name) for name in [*stats.numeric, *stats.categorical]}
+        raw = {name: named(name, RAW, name) for name in stats.fields}
         optional = {pair: column.name for pair, column in view_fields(stats, [*NUMERIC_VIEWS, ID]).items()}
         optional |= {(name, name): name for name in (SCORE, STATS_ID)}
         for ours, theirs in settings.rename.items():

@@ -63,6 +63,9 @@ class RowLayout:
         floats = packed.view(np.float32)
         return floats[:, self.LABEL], floats[:, self.WEIGHT]
 
+    def inputs_and_ids(self, packed: Packed) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        return packed.view(np.float32)[:, self.inputs], packed[:, self.ids]
+
     def groups(self, packed: Packed) -> NDArray[np.uint64]:
         """Each row's group hash; 0 for a row without a group."""
         return np.ascontiguousarray(packed[:, self.group]).view(np.uint64)[:, 0]

@@ -107,6 +107,10 @@ class Statistics:
             )
         return cls(rows, positives, numeric, categorical, origin)
 
+    @property
+    def fields(self) -> list[str]:
+        return [*self.numeric, *self.categorical]
+
     def frozen_to(self, earlier: Self, max_size: int) -> Self:
         """These fields, with the statistics that `earlier` has of them, and any new categories appended."""
         numeric = {
@@ -169,7 +173,7 @@ class Statistics:
 
     def _take(self, rows: Rows, names: list[str]) -> tuple[dict[str, Any], int]:
         # With no field of the kind asked for, any other one tells the number of rows.
-        columns = take_columns(rows, names or [*self.numeric, *self.categorical][:1])
+        columns = take_columns(rows, names or self.fields[:1])
         return columns, len(next(iter(columns.values())))
 
     def to_files(self) -> dict[str, bytes]:

@@ -1,6 +1,7 @@
 """The command line, one module a job, and `run_job` to call one from Python."""
 
 import os
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -37,13 +38,28 @@ def run_job(
     """What the command prints with --json; `arguments` are its options. Your `spark` is used, and left running."""
     from fieldwise.config import load_config
     from fieldwise.errors import FieldwiseError, InputError, did_you_mean
+    from fieldwise.s3 import without_instance_metadata
     from jobs.workspace import Workspace
 
     if name not in JOBS:
         raise InputError(f"There is no job {name!r}. {did_you_mean(name, JOBS)}")
+    overrides = [*overrides, *_window_overrides(arguments)]
+    if (folder := os.path.dirname(os.path.abspath(config))) not in sys.path:
+        sys.path.append(folder)  # a user's own encoder or backbone may lie beside the config
     locations = [value for value in arguments.values() if isinstance(value, str)]
     try:
-        with Workspace(load_config(config, overrides), spark, locations) as workspace:
+        with without_instance_metadata(), Workspace(load_config(config, overrides), spark, locations) as workspace:
             return import_module(f"jobs.{name}").run(workspace, **arguments)
     except OSError as error:
         raise FieldwiseError(str(error)) from error
+
+
+def _window_overrides(arguments: dict[str, Any]) -> list[str]:
+    """Takes the options of a dated job out of `arguments`."""
+    from fieldwise.errors import InputError
+
+    flags = {"cold_start": "cold", "refresh_statistics": "refresh"}
+    overrides = [f"window.start={start}" for flag, start in flags.items() if arguments.pop(flag, False)]
+    if len(overrides) > 1:
+        raise InputError("Give either --cold-start or --refresh-statistics.")
+    return overrides + ([] if (date := arguments.pop("date", None)) is None else [f"window.date={date}"])

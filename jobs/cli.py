@@ -53,12 +53,8 @@ def _dated(
     refresh_statistics: Annotated[
         bool, _flag("--refresh-statistics", "Keep the weights, but fit statistics anew.")
     ] = False,
-) -> list[str]:
-    """What a job that follows the config's `window` takes, as overrides."""
-    if cold_start and refresh_statistics:
-        raise typer.BadParameter("Give either --cold-start or --refresh-statistics.")
-    start = "cold" if cold_start else "refresh" if refresh_statistics else None
-    return [f"window.{key}={value}" for key, value in (("date", date), ("start", start)) if value is not None]
+) -> None:
+    """What a job that follows the config's `window` takes."""
 
 
 def _job(dated: bool = False) -> Callable[[Callable[..., None]], None]:
@@ -69,10 +65,8 @@ def _job(dated: bool = False) -> Callable[[Callable[..., None]], None]:
         groups: list[Any] = [declared, *([_dated] if dated else []), _shared]
 
         def command(config: str, overrides: list[str] | None, json: bool, result: str | None, **own: Any) -> None:
-            window = _dated(**{key: own.pop(key) for key in inspect.signature(_dated).parameters}) if dated else []
-            # A user's own encoder or backbone may lie beside the config, or in the working folder.
-            sys.path += [os.path.dirname(os.path.abspath(config)), os.getcwd()]
-            execute(name, partial(run_job, name, config, [*(overrides or ()), *window], **own), json, result)
+            sys.path.append(os.getcwd())  # for a user's own encoder or backbone
+            execute(name, partial(run_job, name, config, overrides or (), **own), json, result)
 
         options = [own for group in groups for own in inspect.signature(group).parameters.values()]
         command.__signature__ = inspect.Signature([own.replace(kind=own.KEYWORD_ONLY) for own in options])  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fieldwise import storage
@@ -30,6 +31,7 @@ def run(workspace: Workspace, dry_run: bool = False, shards: str | None = None) 
     config, plan = workspace.config, Plan(workspace.config)
     if dry_run:
         return _listing(plan)
+    import_module("jobs.report.comparison")  # a missing library should not cost the whole matrix
     on_spark = plan.settings.run_on == "spark"
     gpus = 0 if on_spark else count_gpus(config.train.device)
     with ExitStack() as running:

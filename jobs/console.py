@@ -12,7 +12,7 @@ from typing import Any
 
 from fieldwise import storage
 from fieldwise.errors import FieldwiseError, GateError, InputError
-from fieldwise.s3 import switch_off_instance_metadata
+from fieldwise.s3 import without_instance_metadata
 
 _UNFINISHED = FieldwiseError("The job has not ended, or it was killed.")
 _PACKAGES = ("fieldwise", "pipelines", "encoders", "training", "expectations", "jobs")
@@ -21,12 +21,12 @@ _EXTRA_WITH = dict.fromkeys(_SPARK, "spark")
 _EXTRA_WITH |= dict.fromkeys(("torch", "onnx", "onnxscript", "numba", "scipy", "tensorboardX"), "train")
 
 
+@without_instance_metadata()
 def execute(name: str, work: Callable[[], Any], as_json: bool, result_file: str | None) -> None:
     # Java, Horovod and Petastorm all print to standard output, so the real one is set aside for the result.
     stdout = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     log_progress()
-    switch_off_instance_metadata()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so that attempts are removed
     try:
         _write_result(result_file, _UNFINISHED.to_report())  # no earlier success may outlive a job that is killed

@@ -36,7 +36,7 @@ def run(
     config, model = workspace.config, workspace.bundle(bundle)
     stats = model.statistics
     period = _period(config.drift.time or (config.window or config.split).time, since, until)
-    fields = [*stats.numeric, *stats.categorical]
+    fields = stats.fields
     snapshot = pin_like(config.source, storage.absolute(input)) if input else workspace.snapshot
     table = with_omitted_nulls(open_table(workspace.spark, snapshot), snapshot, fields)
     require_columns([*fields, *([period.column] if period else [])], table.columns, snapshot.name)

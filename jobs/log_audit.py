@@ -46,7 +46,7 @@ def audit_serving_log(workspace: Workspace, bundle: Bundle, location: str) -> di
         audited, names = _count(workspace, bundle, storage.absolute(location)) or (LogAudit(0, {}, None), None)
     due = len(names.checks) + len(names.raw) * bool(audited.join) if names else 0
     stored = cache(lambda: _other_statistics(config.output, stats))
-    order = {name: place for place, name in enumerate([STATS_ID, *stats.numeric, *stats.categorical, SCORE])}
+    order = {name: place for place, name in enumerate([STATS_ID, *stats.fields, SCORE])}
     lines = [
         _line(stats, audited.findings, name, view, stored)
         for name, view in sorted(audited.findings, key=lambda pair: (order[pair[0]], pair[1] != RAW, pair[1]))
@@ -140,7 +140,7 @@ def _describe_fault(stats: Statistics, findings: Findings, name: str, fault: str
     if fault == "transform" and findings.get((name, RAW), Finding()).evidence:
         return "a column does not follow from the logged raw value"
     shown = {field for field, view in findings if view in ("input", "z", ID)} if fault == SCORE else None
-    if shown is not None and not shown >= {*stats.numeric, *stats.categorical}:
+    if shown is not None and not shown >= {*stats.fields}:
         return "a wrong score for the logged raw values; the log lacks the inputs that would tell why"
     return _FAULTS[fault]
 

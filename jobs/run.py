@@ -7,6 +7,7 @@ from fieldwise.errors import InputError
 from fieldwise.releases import Release, read_releases
 from fieldwise.stages import relative
 from jobs import audit, export, promotion, train
+from jobs.incumbent import Incumbent, examine
 from jobs.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def run(workspace: Workspace, shards: str | None = None, accept_drift: bool = False) -> dict[str, Any] | None:
-    config, examined = workspace.config, list[promotion.Incumbent | None]()
+    config, examined = workspace.config, list[Incumbent | None]()
     if config.window and shards:
         raise InputError("A dated run needs the source, to check its days. Use `train --shards`, and then `run`.")
     if accept_drift and not config.window:
@@ -22,10 +23,10 @@ def run(workspace: Workspace, shards: str | None = None, accept_drift: bool = Fa
     if not config.window:
         promotion.check_undated(read_releases(config.output))
 
-    def examine() -> None:
-        examined.append(promotion.examine(workspace.cycle, accept_drift) if workspace.cycle else None)
+    def before_training() -> None:
+        examined.append(examine(workspace.cycle, accept_drift) if workspace.cycle else None)
 
-    if not (model := train.ensure_model(workspace, shards, before=examine)):
+    if not (model := train.ensure_model(workspace, shards, before=before_training)):
         return None
     bundle = export.ensure_bundle(model, config.export)
     verdict = audit.audit_bundle(config.output, bundle, reuse=True, shards=model.shards)

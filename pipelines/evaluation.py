@@ -21,7 +21,7 @@ _LINES = pa.schema([("bin", pa.int64()), *((name, pa.float64()) for name in _SUM
 def evaluate_bundle(table: Table, bundle: Bundle, label: Label, weight: str | None) -> dict[str, Any]:
     """A field that the table has lost counts as missing, as it would in production."""
     stats, shared = bundle.statistics, BundleOnWorkers.of(bundle)
-    fields, present = [*stats.numeric, *stats.categorical], set(table.columns)
+    fields, present = stats.fields, set(table.columns)
     positives = stats.positives or 1
     typical = float(np.log(positives / max(stats.rows - positives, 1)))
 

@@ -74,7 +74,7 @@ def view_outputs(bundle: Bundle, views: Sequence[str]) -> Outputs:
 def add_outputs(table: Table, name: str, bundle: Bundle, key: Sequence[str], outputs: Outputs) -> DataFrame:
     """The key (with no key, every input column) and the outputs."""
     statistics, kept, shared = bundle.statistics, list(key or table.columns), BundleOnWorkers.of(bundle)
-    columns = [*statistics.numeric, *statistics.categorical, *kept]
+    columns = [*statistics.fields, *kept]
     require_columns(dict.fromkeys(columns), table.columns, name)
     new = {field.name.lower() for field in outputs.fields}
     if taken := [column for column in kept if column.lower() in new]:

@@ -48,7 +48,7 @@ _BAD_DATA = re.compile(
 def start_spark(settings: SparkSettings, uses_s3: bool = False) -> SparkSession:
     """A new session. Under `spark-submit`, that command chooses the master and the jars."""
     conf: dict[str, Any] = _EVERYWHERE | (s3.spark_conf() if uses_s3 else {})
-    conf["spark.executorEnv.AWS_EC2_METADATA_DISABLED"] = os.environ.get("AWS_EC2_METADATA_DISABLED", "true")
+    conf[f"spark.executorEnv.{s3.NO_METADATA}"] = os.environ.get(s3.NO_METADATA, "true")
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         find_java()
         quiet = Path(__file__).with_name("log4j2.properties").as_uri()

@@ -25,7 +25,7 @@ def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> pa.Tabl
     if samples:
         packed = np.concatenate([rows for _, rows in samples])
         raw = pa.concat_tables(rows for rows, _ in samples)
-        cases["sample"] = (raw, packed.view(np.float32)[:, layout.inputs], packed[:, layout.ids])
+        cases["sample"] = (raw, *layout.inputs_and_ids(packed))
 
     lines = []
     for name, (raw, inputs, ids) in cases.items():

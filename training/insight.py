@@ -15,7 +15,7 @@ from encoders.buckets import Quantile
 from encoders.mixed import parts_of
 from encoders.piecewise import Deer, Interpolating
 from fieldwise.numeric_field import NumericField
-from fieldwise.shards import Packed, Shards, first_rows
+from fieldwise.shards import Shards, first_rows
 from fieldwise.statistics import Statistics
 from fieldwise.transform import narrow
 from fieldwise.vocabulary import FIRST_ID, MISSING_ID, UNSEEN_ID, Vocabulary
@@ -57,7 +57,7 @@ class Insight:
 
     def calibration(self) -> tuple[Floats, Floats]:
         """The predicted and the observed rate, in bins of equal weight."""
-        predicted = logits(self.model, *self._fields(self.rows)).sigmoid().numpy()
+        predicted = logits(self.model, *self.layout.inputs_and_ids(self.rows)).sigmoid().numpy()
         order = np.argsort(predicted)
         labels, weights = (own[order].astype(np.float64) for own in self.layout.labels_and_weights(self.rows))
         bins = ((weights.cumsum() - weights / 2) / max(weights.sum(), 1e-300) * CALIBRATION_BINS).astype(int)
@@ -74,7 +74,7 @@ class Insight:
         for place, (name, (values, shares)) in enumerate(tried.items()):
             if len(values) < 2:
                 continue
-            inputs, ids = self._fields(np.tile(rows, (len(values), 1)))
+            inputs, ids = self.layout.inputs_and_ids(np.tile(rows, (len(values), 1)))
             if name in stats.numeric:
                 inputs[:, place] = narrow(values, stats[name].center).repeat(count)
             else:
@@ -83,9 +83,6 @@ class Insight:
             centred = means - np.average(means, weights=shares)
             effects[name] = Effect(values, centred, float(np.average(centred**2, weights=shares)) ** 0.5)
         return effects
-
-    def _fields(self, rows: Packed) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        return rows.view(np.float32)[:, self.layout.inputs], rows[:, self.layout.ids]
 
     def encodings(self) -> dict[str, Encoding]:
         names, found = list(self.stats.numeric), dict[str, Encoding]()

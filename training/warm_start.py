@@ -48,7 +48,7 @@ class WarmStart:
     def __init__(self, old: ClickModel, old_stats: Statistics, stats: Statistics, refreshed: bool) -> None:
         """Unless the statistics were `refreshed` on purpose, a field whose statistics differ counts as new."""
         self.old, self.old_stats, self.stats = old, old_stats, stats
-        old_names, names = ([*own.numeric, *own.categorical] for own in (old_stats, stats))
+        old_names, names = (own.fields for own in (old_stats, stats))
         self.frozen = set(names) - set(stats.new_fields(old_stats))
         kept = self.frozen | (stats.numeric.keys() & old_stats.numeric.keys() if refreshed else set())
         self.added, self.retired = ([name for name in own if name not in kept] for own in (names, old_names))

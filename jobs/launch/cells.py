@@ -10,7 +10,7 @@ from contextlib import suppress
 from queue import LifoQueue
 from typing import TYPE_CHECKING, Any, Self
 
-from jobs.launch.children import child_environment
+from jobs.launch.children import child_environment, killed
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -44,7 +44,7 @@ class _Worker:
         code = process.wait()
         self._stop()
         if code < 0:
-            return f"The run was killed by signal {-code}. If that is 9, it may have run out of memory."
+            return killed("The run", code)
         return "The run's process stopped early. If the log shows a timeout, it passed `train.stall_seconds`."
 
     def _stop(self) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import TrainSettings
-from jobs.launch.children import child_environment
+from jobs.launch.children import child_environment, killed
 from jobs.launch.rank import STOPPED, reported_failure
 from training.engines import choose_device, start_engine
 from training.engines.ddp import INIT_METHOD
@@ -78,7 +78,5 @@ def _rendezvous(engine: str, ranks: int) -> Iterator[list[dict[str, str]]]:
 def _first_failure(scratch: str, codes: Sequence[int | None]) -> FieldwiseError:
     for rank, code in enumerate(codes):
         if code and code < 0:
-            return FieldwiseError(
-                f"Rank {rank} was killed by signal {-code}. If that is 9, it may have run out of memory."
-            )
+            return FieldwiseError(killed(f"Rank {rank}", code))
     return reported_failure(scratch) or FieldwiseError(STOPPED)

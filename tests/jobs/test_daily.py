@@ -61,7 +61,7 @@ class Week:
         """The run on the morning after `day`, and what it did."""
         before = set(self.output.glob("days/*"))
         try:
-            result = run_job("run", self.config, f"window.date={date(2026, 3, day + 1)}", *overrides, **arguments)
+            result = run_job("run", self.config, *overrides, date=date(2026, 3, day + 1), **arguments)
         except (GateError, NotReadyError) as error:
             result = error.to_report()
         scanned = sorted(int(read_manifest(str(own))["day"][-2:]) for own in set(self.output.glob("days/*")) - before)
@@ -246,7 +246,7 @@ def test_other_parts_need_a_cold_start(copy, override):
 
 def test_a_retry_without_the_flag_keeps_a_refresh(copy):
     settings = [WITH_RATING, "window.since=2026-03-10", "window.max_auc_drop=1", "window.max_logloss_rise=9"]
-    refreshed = copy.night(11, *settings, "window.start=refresh")
+    refreshed = copy.night(11, *settings, refresh_statistics=True)
 
     retried = copy.night(11, *settings)
 
@@ -306,3 +306,11 @@ def test_a_day_that_is_not_over_exits_3_and_says_so_in_the_result_file(tmp_path)
 
     assert done.returncode == 3
     assert '"exit_code": 3' in (tmp_path / "result.json").read_text()
+
+
+def test_flags_that_clash_leave_no_earlier_success_in_the_result_file(tmp_path):
+    (result := tmp_path / "result.json").write_text('{"exit_code": 0}')
+
+    command("run", write_config(tmp_path, **SETTINGS), "--cold-start", "--refresh-statistics", "--result", result)
+
+    assert '"exit_code": 2' in result.read_text()

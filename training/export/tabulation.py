@@ -4,7 +4,6 @@ import copy
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -46,7 +45,7 @@ def checked_tabulation(
     """The tabulated model, and its errors in logits on validation rows."""
     tabulated, layout, parts = tabulate(model, shards.statistics, settings.points), shards.layout, []
     for packed in islice(Pass.plan(shards, "valid", BATCH, 0, 1, None).batches(load_reader("arrow")), BATCHES):
-        rows = packed.view(np.float32)[:, layout.inputs], packed[:, layout.ids]
+        rows = layout.inputs_and_ids(packed)
         parts.append((logits(tabulated, *rows) - logits(model, *rows)).abs())
     errors = torch.cat(parts)
     if not errors.max() <= settings.tolerance:
