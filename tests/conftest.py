@@ -6,8 +6,10 @@ import torch
 from benchmarks.local_shards import write_local_shards
 from benchmarks.synthetic import click_log
 from fieldwise.settings import SparkSettings
-from tests.helpers import by_split
+from tests.helpers import QUICK_JAVA, by_split
 
+# For every Spark that a test starts. On jobs this small, Java's optimising compiler costs more than it saves.
+os.environ["SPARK_SUBMIT_OPTS"] = QUICK_JAVA
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
@@ -16,11 +18,7 @@ if not torch.cuda.is_available():
 def spark(tmp_path_factory):
     from pipelines.session import start_spark
 
-    conf = {
-        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-        # On jobs this small, Java's optimising compiler costs more than it saves.
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:ReservedCodeCacheSize=256m",
-    }
+    conf = {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
     session = start_spark(SparkSettings(master="local[2]", conf=conf))
     yield session
     session.stop()

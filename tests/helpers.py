@@ -14,6 +14,7 @@ from fieldwise.shards import SPLITS, Shards, read_row_group
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
 QUICK = {"model": {"backbone": {"name": "dnn", "hidden": [16]}, "dim": 4}, "train": {"epochs": 2, "batch_size": 128}}
 
 

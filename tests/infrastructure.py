@@ -14,10 +14,9 @@ import psutil
 import pyspark
 
 from pipelines.jars import delta_jars, s3_jars
-from tests.helpers import ROOT
+from tests.helpers import QUICK_JAVA, ROOT
 
 SPARK_BIN = Path(pyspark.__file__).parent / "bin"
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
 LOOPBACK = "127.0.0.1"
 
 

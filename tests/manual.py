@@ -53,8 +53,7 @@ def run_command(arguments):
 if __name__ == "__main__":
     from fieldwise.settings import SparkSettings
     from pipelines.session import start_spark
-    from tests.infrastructure import QUICK_JAVA
 
-    start_spark(SparkSettings(master="local[2]", conf={"spark.driver.extraJavaOptions": QUICK_JAVA}))
+    start_spark(SparkSettings(master="local[2]"))
     for page in sys.argv[1:]:
         follow(page)

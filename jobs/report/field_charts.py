@@ -29,7 +29,7 @@ class _Scale:
         gaps = np.abs(self.place(values)[:, None] - np.linspace(self.ends[0], self.ends[1], TICKS))
         ticks = np.unique(values[gaps.argmin(axis=0)])
         ticks = ticks[np.diff(self.place(ticks), prepend=-np.inf) > 2 * margin]
-        spelt = ([f"{tick:.{digits}g}" for tick in ticks] for digits in range(3, 18))
+        spelt = ([f"{tick:.{max(digits, 6)}g}" for tick in short(ticks, digits)] for digits in range(3, 18))
         texts = next(own for own in spelt if len(set(own)) == len(ticks))
         limits = short(self.ends + np.array([-margin, margin]))
         return {"tickvals": short(self.place(ticks)), "ticktext": texts, "range": limits, "zeroline": False}

@@ -17,7 +17,7 @@ from fieldwise.errors import FieldwiseError
 from fieldwise.releases import Release, change_releases, current_of, read_releases, with_current
 from jobs.promotion import publish
 from tests.helpers import BIN, QUICK, run_job, write_config
-from tests.infrastructure import QUICK_JAVA, running, wait_for
+from tests.infrastructure import running, wait_for
 
 ROWS = click_log(2000, 3, 1)
 ROLES = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"], **QUICK}
@@ -25,7 +25,7 @@ ROLES = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"], **QUICK}
 
 def test_a_job_killed_in_each_stage_ends_with_the_metrics_of_an_undisturbed_one(spark, tmp_path):
     train = {"epochs": 12, "patience": 12, "batch_size": 64, "checkpoint_steps": 10, "device": "cpu"}
-    session = {"master": "local[2]", "conf": {"spark.driver.extraJavaOptions": QUICK_JAVA}}
+    session = {"master": "local[2]"}
     config, output = write_config(tmp_path, source=ROWS, **ROLES | {"train": train}, spark=session), tmp_path / "out"
     arguments = [BIN / "fieldwise", "run", config, "--result", tmp_path / "result.json"]
     begun = ["stats/*/*.json", "shards/*/split=*/*.parquet", "checkpoints/*.npz", "bundles/*", "audits/*/gx"]
