@@ -1,4 +1,4 @@
-# All the encoders on two real tables; docs/comparison.md has the results, and says where the tables come from.
+# All the encoders on two real tables; docs/comparison.md has the results, and says what `data` must hold.
 source: {path: data/adult.csv.gz}
 label: label
 numeric: [age, fnlwgt, education_num, "capital_*", hours_per_week]

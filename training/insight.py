@@ -24,8 +24,9 @@ from training.reference import logits
 
 CALIBRATION_CELLS, CALIBRATION_BINS = 20_000_000, 20
 # Every value of every field is tried on the same rows, so the work grows with the square of the fields.
-EFFECT_CELLS, EFFECT_ROWS = 50_000_000, (8, 256)
+EFFECT_CELLS, EFFECT_ROWS = 50_000_000, (2, 256)
 EFFECT_BINS, EFFECT_TOKENS = 16, 12
+MANY_FIELDS, BINS_IF_MANY = 1000, 4
 CURVE_BINS = 32
 
 Floats = NDArray[np.float64]
@@ -66,7 +67,8 @@ class Insight:
 
     def effects(self) -> dict[str, Effect]:
         stats = self.stats
-        tried = {name: _numeric_values(field) for name, field in stats.numeric.items()}
+        bins = EFFECT_BINS if stats.width <= MANY_FIELDS else BINS_IF_MANY
+        tried = {name: _numeric_values(field, bins) for name, field in stats.numeric.items()}
         tried |= {name: _common_ids(field) for name, field in stats.categorical.items()}
         cells = len(tried) * sum(len(values) for values, _ in tried.values())
         count = min(int(np.clip(EFFECT_CELLS // max(cells, 1), *EFFECT_ROWS)), len(self.rows))
@@ -92,11 +94,11 @@ class Insight:
         return found
 
 
-def _numeric_values(field: NumericField) -> tuple[Floats, NDArray[Any]]:
+def _numeric_values(field: NumericField, bins: int) -> tuple[Floats, NDArray[Any]]:
     """Values to try, and the train rows that each stands for."""
     summary, values = field.summary, field.summary.values
     if field.varies:
-        values = values[np.unique(np.searchsorted(values, field.edges(EFFECT_BINS)))]
+        values = values[np.unique(np.searchsorted(values, field.edges(bins)))]
     nearest = np.searchsorted((values[1:] + values[:-1]) / 2, summary.values)
     rows = np.bincount(nearest, summary.counts, len(values))
     return (np.append(values, np.nan), np.append(rows, summary.missing)) if summary.missing else (values, rows)

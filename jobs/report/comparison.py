@@ -4,6 +4,8 @@ import bisect
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from jobs.report.page import BLUE, GREY, ORANGE, Chart, axis, chart, labels, named_axis, render
 from training.comparison.plan import describe_options
 from training.comparison.ranking import LEVEL
@@ -77,9 +79,10 @@ def _auc_against_latency(summary: Summary) -> Chart:
     points = {
         "x": [line["inference_ms"] for line in timed],
         "y": [line["mean_auc"] for line in timed],
-        "text": labels(line["encoder"] for line in timed),
+        "text": labels(_uncrowded(timed)),
+        "hovertext": labels(line["encoder"] for line in timed),
         "mode": "markers+text",
-        "textposition": ["middle left" if place % 2 else "middle right" for place in range(len(timed))],
+        "textposition": "middle right",
         "hoverinfo": "text+x+y",
         "cliponaxis": False,
         "marker": {"size": 9, "color": [ORANGE if line["encoder"] == chosen else BLUE for line in timed]},
@@ -91,3 +94,14 @@ def _auc_against_latency(summary: Summary) -> Chart:
         yaxis=axis("Mean validation AUC"),
         height=480,
     )
+
+
+def _uncrowded(lines: list[Summary]) -> list[str]:
+    """Each name, unless it would run into that of a better-ranked encoder. Hovering still shows it."""
+    points = np.array([(np.log(line["inference_ms"]), line["mean_auc"]) for line in lines])
+    named: list[int] = []
+    for place, point in enumerate(points):
+        label_size = np.ptp(points, axis=0) * (0.09, 0.035)
+        if not (np.abs(points[named] - point) < label_size).all(axis=1).any():
+            named.append(place)
+    return [line["encoder"] if place in named else "" for place, line in enumerate(lines)]
