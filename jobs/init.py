@@ -11,7 +11,7 @@ from fieldwise.roles import MAX_FIELDS
 from fieldwise.settings import CsvOptions, SourceSettings
 from jobs.first_look.config_text import write_config
 from jobs.first_look.dialect import Guesses, guess_dialect
-from jobs.first_look.kinds import ColumnLook, uses_decimal_comma
+from jobs.first_look.kinds import ColumnLook
 from jobs.first_look.roles import guess_roles
 from jobs.first_look.sample import Sample, take_sample
 from pipelines.snapshot import Snapshot, pin_path, unnamed_file
@@ -72,9 +72,12 @@ def _read(snapshot: Snapshot, label: str) -> tuple[Guesses, Sample]:
 
 
 def _with_text_options(looks: list[ColumnLook], options: Guesses, sample: Sample) -> list[ColumnLook]:
-    if uses_decimal_comma(looks):
+    commas, points = (sum(look.shows_decimal_mark(mark) for look in looks) for mark in ",.")
+    if commas > points:
         options.add("decimal", ",", "1,5 is one and a half")
         looks = [replace(look, decimal=",") for look in looks]
+    elif commas or (not points and options.values["sep"] != ","):
+        looks = [replace(look, points_may_group=True) for look in looks]
     if markers := sorted(set().union(*(look.found_markers() for look in looks)) - set(sample.labels)):
         options.add("missing", markers, "in every column; take out any that is a real category")
         looks = [replace(look, markers=markers) for look in looks]

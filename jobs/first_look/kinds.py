@@ -28,6 +28,8 @@ _ID_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(ts|dt|ds|date|datetime|timestamp|time|day|created|created_at)($|[\W_]hour$)")
 _DECORATED = r"^[-+(]?[$€£¥]? ?-?[0-9][0-9.,' \x{a0}]*([$€£¥%)]|[eE][-+]?[0-9]+)?$"
+# 1,234 shows no decimal mark, and neither does 1.234: either may be over a thousand.
+_WITH_DECIMAL_MARK = r"^[+-]?(\d*[{0}](\d{{1,2}}|\d{{4,}}|\d+[eE][+-]?\d+)|(0?|\d{{4,}})[{0}]\d{{3}})$"
 
 Kind = Literal["numeric", "categorical", "id", "time", "unusable"]
 
@@ -38,6 +40,7 @@ class ColumnLook:
     column: Column
     markers: Collection[str] = ()
     decimal: str = "."
+    points_may_group: bool = False  # whether the file leaves it open that 1.234 is over a thousand
 
     @cached_property
     def _distinct(self) -> tuple[Column, NDArray[np.intp]]:
@@ -53,6 +56,16 @@ class ColumnLook:
         return self._distinct[1]
 
     @cached_property
+    def _written(self) -> Column:
+        """Each token as the file spells it: the token of 21.000 is 21."""
+        rows = np.empty(len(self.tokens), np.intp)
+        rows[self.places] = np.arange(len(self.places))
+        return pc.utf8_trim_whitespace(self.column.take(rows).cast(pa.string()))
+
+    def _written_like(self, pattern: str) -> Column:
+        return self._written.filter(pc.match_substring_regex(self._written, pattern))
+
+    @cached_property
     def counts(self) -> NDArray[Any]:
         """Of each token that is not missing."""
         return np.bincount(self.places) * _mask(pc.not_equal(self.tokens, ""))
@@ -62,8 +75,7 @@ class ColumnLook:
         """Each token's number, and whether it is a word."""
         text, is_word = self.tokens, np.zeros(len(self.tokens), bool)
         if self.decimal == ",":
-            written = self.column.cast(pa.string()).take(np.unique(self.places, return_index=True)[1])
-            text, is_word = pc.replace_substring(text, ",", "."), _mask(pc.match_substring(written, "."))
+            text, is_word = pc.replace_substring(text, ",", "."), _mask(pc.match_substring(self._written, "."))
         numbers, bad = read_numbers(text)
         return numbers.to_numpy(zero_copy_only=False), (is_word & (self.counts > 0)) | _mask(bad)
 
@@ -98,6 +110,9 @@ class ColumnLook:
 
     def matching(self, pattern: str) -> NDArray[np.bool_]:
         return _mask(pc.match_substring_regex(self.tokens, pattern))
+
+    def shows_decimal_mark(self, mark: str) -> bool:
+        return len(self._written_like(_WITH_DECIMAL_MARK.format(mark))) > 0
 
     @property
     def is_named_as_id(self) -> bool:
@@ -178,6 +193,12 @@ class ColumnLook:
         values = self.numbers[np.isfinite(self.numbers)]
         if not len(values):
             return "unusable", "always missing"
+        is_doubtful = self.points_may_group and not self.shows_decimal_mark(".")
+        if is_doubtful and len(grouped := self._written_like(r"\.\d{3}$")):
+            return "unusable", (
+                f"the point in {grouped[0]} may separate thousands. If it does, save the numbers without it; "
+                "if not, list the column under `numeric`"
+            )
         if (values != values.round()).any():
             return "numeric", ""
         is_code = self.is_named_as_id or self.matching("^0[0-9]+$").any() or np.median(np.abs(values)) > 1e15
@@ -195,13 +216,6 @@ class ColumnLook:
         return [
             float(end) for end, near in ends if re.fullmatch(r"9{3,}", f"{abs(end):.15g}") and abs(end) > 5 * abs(near)
         ]
-
-
-def uses_decimal_comma(looks: list[ColumnLook]) -> bool:
-    """1,234 is no evidence, and neither is 1.234: either may be over a thousand."""
-    certain = r"^[+-]?(\d*[{0}](\d{{1,2}}|\d{{4,}}|\d+[eE][+-]?\d+)|(0|\d{{4,}})[{0}]\d{{3}})$"
-    commas, points = (sum(look.matching(certain.format(mark)).any() for look in looks) for mark in ",.")
-    return bool(commas > points)
 
 
 def _mask(flags: Column) -> NDArray[np.bool_]:

@@ -76,6 +76,7 @@ def _critical_difference(summary: Summary, names: list[str], height: int) -> Cha
 def _auc_against_latency(summary: Summary) -> Chart:
     timed = [line for line in summary["ranking"] if None not in (line["inference_ms"], line["mean_auc"])]
     chosen, latency = summary["recommendation"]["encoder"], summary["latency"]
+    is_chosen = np.array([line["encoder"] == chosen for line in timed])
     points = {
         "x": [line["inference_ms"] for line in timed],
         "y": [line["mean_auc"] for line in timed],
@@ -85,7 +86,8 @@ def _auc_against_latency(summary: Summary) -> Chart:
         "textposition": "middle right",
         "hoverinfo": "text+x+y",
         "cliponaxis": False,
-        "marker": {"size": 9, "color": [ORANGE if line["encoder"] == chosen else BLUE for line in timed]},
+        # Larger, since near-equal encoders cover each other.
+        "marker": {"size": np.where(is_chosen, 18, 9).tolist(), "color": np.where(is_chosen, ORANGE, BLUE).tolist()},
     }
     return chart(
         "Validation AUC against latency; the recommended encoder is orange",

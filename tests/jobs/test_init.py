@@ -135,6 +135,31 @@ def test_a_column_that_looks_like_something_else_gets_its_own_role(tmp_path, col
     assert result["numeric"][:2] == ["price", "visits"]
 
 
+GROUPED = [f"{own:,}".replace(",", ".") for own in _random.integers(1, 90_000, 300)]
+
+
+@pytest.mark.parametrize(
+    ("sep", "others", "role"),
+    [
+        (";", {}, "left_out"),
+        ("\t", {}, "left_out"),
+        (";", {"views": ["21.000", "980", "1.000"] * 100}, "left_out"),
+        (";", {"rate": ["1,5", "2"] * 150}, "left_out"),
+        (";", {"rate": ["1,5", "2"] * 150, "version": ["1.5", "2"] * 150}, "left_out"),
+        (";", {"rate": ["1.5", "2"] * 150}, "numeric"),
+        (";", {"views": ["0.125", *GROUPED[1:]]}, "numeric"),
+        (";", {"views": ["21.0", "980.0", "1.615"] * 100}, "numeric"),
+        (",", {}, "numeric"),
+    ],
+)
+def test_a_point_that_may_separate_thousands_is_not_read_as_a_decimal_point(tmp_path, sep, others, role):
+    rows = ROWS.drop(columns="price").assign(**{"views": GROUPED} | others)
+
+    result = guess(tmp_path, rows.to_csv(sep=sep, index=False).encode())
+
+    assert "views" in result[role]
+
+
 def test_bars_within_a_value_are_not_taken_for_the_separator(tmp_path):
     result = guess(tmp_path, ROWS.assign(shop=_random.choice(["a|b|c|d|e|f", "g|h|i|j|k|l"], 300)))
 
