@@ -14,6 +14,6 @@ compare:
       categorical: ["C*"]
       metrics: {}
   encoders: all
-  backbones: [dnn, deepfm]
+  backbones: [dnn, {name: deepfm, published: true}]
   seeds: [0, 1, 2]
 output: ../out/compare

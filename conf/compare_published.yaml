@@ -38,7 +38,7 @@ compare:
     - dae
     - daes_gate
     - daes_tran
-  backbones: [dnn, wide_deep, deepfm, nfm, pnn, dcn, dcnv2, autoint, fibinet]
+  backbones: [dnn, wide_deep, {name: deepfm, published: true}, nfm, pnn, dcn, dcnv2, autoint, fibinet]
   scalings: [zscore]
   seeds: [2026, 2027, 2028, 2029, 2030]
 output: ../out/criteo

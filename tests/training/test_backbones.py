@@ -10,7 +10,7 @@ from training.backbones import BACKBONES, FieldShape
 from training.backbones.attention import FieldAttention
 from training.backbones.base import Pairs
 from training.backbones.cross import CompressedInteraction, DcnV2, LowRankCross, MatrixCross, VectorCross
-from training.backbones.deep import pair_products
+from training.backbones.deep import DeepFm, pair_products
 from training.backbones.gated import Fusion, MaskBlock
 from training.backbones.pairwise import Bilinear
 from training.capacity import check_capacity
@@ -39,6 +39,16 @@ def test_pairwise_parts():
     assert bilinear(FIELDS)[0, 0].tolist() == [6, 4]
     assert set_to(Bilinear(FieldShape(3, 0, 2), "all"), weight=SWAP)(FIELDS).tolist() == bilinear(FIELDS).tolist()
     assert set_to(CompressedInteraction(3, 3, 1), weight=1)(FIELDS, FIELDS).tolist() == [[[16, 25]]]
+
+
+def test_deepfm_learns_how_much_of_the_pair_sum_to_add_and_starts_with_none():
+    own, published = (DeepFm(FieldShape(3, 0, 2), published=flag) for flag in (False, True))
+
+    own(FIELDS).sum().backward()
+
+    assert own(FIELDS).item() == own.mlp(FIELDS).item()
+    assert own.pair_gain.grad.item() == 5
+    assert published(FIELDS).item() == pytest.approx(published.mlp(FIELDS).item() + 5)
 
 
 def test_compressed_interaction_is_the_sum_over_all_pairs():

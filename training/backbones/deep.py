@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from encoders.base import Share
+from encoders.base import Share, zeros
 from training.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Mlp
 from training.field_axes import Axes, FieldKeys
 
@@ -29,8 +29,15 @@ class WideDeep(Dnn):
 
 
 class DeepFm(WideDeep):
+    def __init__(
+        self, shape: FieldShape, *, hidden: Hidden = HIDDEN, dropout: Share = 0.0, published: bool = False
+    ) -> None:
+        super().__init__(shape, hidden=hidden, dropout=dropout)
+        # The published sum suits vectors that start near zero. Over others it starts at up to hundreds of logits.
+        self.pair_gain = 1.0 if published else zeros(1)
+
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.mlp(vectors) + pair_products(vectors).sum(dim=1)
+        return self.mlp(vectors) + self.pair_gain * pair_products(vectors).sum(dim=1)
 
 
 class Nfm(Backbone):
