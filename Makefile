@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/fieldwise run conf/demo.yaml
 
 test: needs-compiler needs-chromium horovod .venv/dev.done .venv/airflow.done
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: install .venv/dev.done
 	$(BIN)/ruff check .

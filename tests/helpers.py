@@ -14,7 +14,10 @@ from fieldwise.shards import SPLITS, Shards, read_row_group
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
+QUICK_JAVA = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=512m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 QUICK = {"model": {"backbone": {"name": "dnn", "hidden": [16]}, "dim": 4}, "train": {"epochs": 2, "batch_size": 128}}
 
 

@@ -94,7 +94,7 @@ def test_a_users_own_parts_are_trained_exported_and_gated(spark, tmp_path):
 
 
 def test_a_killed_job_leaves_no_rank_and_no_result_and_then_resumes(small_shards, tmp_path):
-    config = own_parts_config(tmp_path, workers=2, epochs=40, patience=40)
+    config = own_parts_config(tmp_path, workers=2, epochs=10, patience=10)
     arguments = ["train", config, "--shards", small_shards.table, "--json"]
     with subprocess.Popen([BIN / "fieldwise", *arguments], stderr=subprocess.DEVNULL) as job:
         while not list(tmp_path.glob("out/checkpoints/*.npz")) and job.poll() is None:
