@@ -152,7 +152,7 @@ class ColumnLook:
         if is_opaque(self.column):
             return "unusable", f"holds {kind}"
         if is_row_number(self.name):
-            return "unusable", "a saved row number"
+            return "unusable", "unnamed, as a saved row number is"
         if pa.types.is_temporal(kind):
             return "time", "a time"
         if self.is_time_as_number:
