@@ -77,7 +77,7 @@ def _with_text_options(looks: list[ColumnLook], options: Guesses, sample: Sample
         options.add("decimal", ",", "1,5 is one and a half")
         looks = [replace(look, decimal=",") for look in looks]
     elif commas or (not points and options.values["sep"] != ","):
-        looks = [replace(look, points_may_group=True) for look in looks]
+        looks = [look.doubting_points() for look in looks]
     if markers := sorted(set().union(*(look.found_markers() for look in looks)) - set(sample.labels)):
         options.add("missing", markers, "in every column; take out any that is a real category")
         looks = [replace(look, markers=markers) for look in looks]

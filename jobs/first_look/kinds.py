@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -40,7 +40,7 @@ class ColumnLook:
     column: Column
     markers: Collection[str] = ()
     decimal: str = "."
-    points_may_group: bool = False  # whether the file leaves it open that 1.234 is over a thousand
+    doubtful: str = ""  # a value such as 1.234, if the file leaves it open that it is over a thousand
 
     @cached_property
     def _distinct(self) -> tuple[Column, NDArray[np.intp]]:
@@ -113,6 +113,11 @@ class ColumnLook:
 
     def shows_decimal_mark(self, mark: str) -> bool:
         return len(self._written_like(_WITH_DECIMAL_MARK.format(mark))) > 0
+
+    def doubting_points(self) -> "ColumnLook":
+        """For a file that does not show its decimal mark. A copy starts without caches, so most columns get none."""
+        grouped = self._written_like(r"\.\d{3}$")
+        return replace(self, doubtful=grouped[0].as_py()) if len(grouped) and not self.shows_decimal_mark(".") else self
 
     @property
     def is_named_as_id(self) -> bool:
@@ -193,10 +198,9 @@ class ColumnLook:
         values = self.numbers[np.isfinite(self.numbers)]
         if not len(values):
             return "unusable", "always missing"
-        is_doubtful = self.points_may_group and not self.shows_decimal_mark(".")
-        if is_doubtful and len(grouped := self._written_like(r"\.\d{3}$")):
+        if self.doubtful:
             return "unusable", (
-                f"the point in {grouped[0]} may separate thousands. If it does, save the numbers without it; "
+                f"the point in {self.doubtful} may separate thousands. If it does, save the numbers without it; "
                 "if not, list the column under `numeric`"
             )
         if (values != values.round()).any():
