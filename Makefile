@@ -11,6 +11,7 @@ SOURCES := pyproject.toml constraints.txt
 demo: install
 	$(BIN)/fieldwise run conf/demo.yaml
 
+# In the order of the files, which ends on quick ones. By default, slow files with few tests would come last.
 test: needs-compiler needs-chromium horovod .venv/dev.done .venv/airflow.done
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 

@@ -8,7 +8,7 @@ from benchmarks.synthetic import click_log
 from fieldwise.settings import SparkSettings
 from tests.helpers import QUICK_JAVA, by_split
 
-# For every Spark that a test starts. On jobs this small, Java's optimiser and checks take most of the time.
+# For every Spark that a test starts. On jobs this small, Java's optimiser and class checks only cost time.
 os.environ["SPARK_SUBMIT_OPTS"] = QUICK_JAVA
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
