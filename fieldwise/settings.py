@@ -265,6 +265,8 @@ class TrainSettings(Section):
     compile: bool | None = None
     epochs: int = Field(default=100, ge=1)
     patience: int | None = Field(default=None, ge=1)
+    patience_steps: int | None = Field(default=None, ge=1)
+    validate_steps: int | None = Field(default=None, ge=1)
     batch_size: int | None = Field(default=None, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
     encoder_rate: float = Field(default=1.0, gt=0)
@@ -276,6 +278,12 @@ class TrainSettings(Section):
     seed: Seed = 0
     checkpoint_steps: int = Field(default=1000, ge=1)
     stall_seconds: float = Field(default=1800, gt=0, le=1e7)
+
+    @model_validator(mode="after")
+    def _one_patience(self) -> Self:
+        if self.patience and self.patience_steps:
+            raise ValueError("give either `patience`, in epochs, or `patience_steps`.")
+        return self
 
 
 class TabulateSettings(Section):

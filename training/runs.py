@@ -62,7 +62,8 @@ class Run:
 
     @cached_property
     def _inputs(self) -> list[Any]:
-        train = self.train.model_dump(exclude={"stall_seconds", "launcher", "interface"})
+        unset = {key for key in ("patience_steps", "validate_steps") if getattr(self.train, key) is None}
+        train = self.train.model_dump(exclude={"stall_seconds", "launcher", "interface", *unset})
         parent = self.parent and asdict(self.parent)
         return [self.shards.id, resolve_settings(self.model), own_code_digest(self.model), train, parent]
 
