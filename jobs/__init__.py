@@ -23,6 +23,7 @@ JOBS = (
     "score",
     "transform",
     "status",
+    "promote",
     "rollback",
     "clean",
 )
