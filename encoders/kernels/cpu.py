@@ -1,13 +1,21 @@
 """The lookup operations as Numba loops. Torch's own backward pass sorts every index, which costs far more."""
 
+import os
 from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.core.config import reload_config
 from numpy.typing import NDArray
 from torch import Tensor
 
 from encoders.kernels import EXTRAPOLATION_LIMIT, MIN_WIDTH
+from encoders.kernels.caches import prepare_caches
+
+prepare_caches()
+reload_config()  # Numba read NUMBA_CACHE_DIR when it was imported
+# For a module in an archive, Numba ignores that variable and insists on the home folder.
+CAN_CACHE = os.path.isfile(__file__)
 
 Array = NDArray[Any]
 # A tuple's length is part of its type. Passing a size as one lets Numba unroll the short loops.
@@ -41,7 +49,7 @@ def _sizes(table: Tensor, weights: Tensor) -> tuple[Size, Size]:
     return (0,) * (dim if dim in UNROLLED_DIMS else 0), (0,) * (len(weights) + 1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=CAN_CACHE, nogil=True, error_model="numpy")
 def _locate(x: Array, edges: Array, last: Array, index: Array, progress: Array, extrapolate: bool) -> None:
     real, one = x.dtype.type, np.uint64(1)
     low, high = (real(-EXTRAPOLATION_LIMIT), real(EXTRAPOLATION_LIMIT)) if extrapolate else (real(0), real(1))
@@ -67,7 +75,7 @@ def _first_weight(weights: Array, row: int, field: int, span: Size) -> Any:
     return weight
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@njit(cache=CAN_CACHE, nogil=True, fastmath={"contract"})
 def _sum_rows(table: Array, first: Array, weights: Array, out: Array, dim: Size, span: Size) -> None:
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
@@ -79,7 +87,7 @@ def _sum_rows(table: Array, first: Array, weights: Array, out: Array, dim: Size,
                 out[row, field, place] = total
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@njit(cache=CAN_CACHE, nogil=True, fastmath={"contract"})
 def _spread_rows(grad: Array, first: Array, weights: Array, table_grad: Array, dim: Size, span: Size) -> None:
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
@@ -90,7 +98,7 @@ def _spread_rows(grad: Array, first: Array, weights: Array, table_grad: Array, d
                     table_grad[field, target, place] += weight * grad[row, field, place]
 
 
-@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+@njit(cache=CAN_CACHE, nogil=True, fastmath={"contract", "reassoc"})
 def _dot_rows(grad: Array, first: Array, table: Array, weights_grad: Array) -> None:
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):

@@ -6,6 +6,10 @@ import torch
 import triton
 from torch import Tensor
 
+from encoders.kernels.caches import prepare_caches
+
+prepare_caches()
+
 ROWS = 64  # the rows that a program takes at a time; one tensor-core tile
 MIN_DOT = 16  # the least size of a side in `tl.dot`
 PROGRAMS = 2048  # enough to fill the largest GPU several times
