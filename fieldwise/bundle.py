@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from fieldwise import storage
-from fieldwise.errors import InputError
+from fieldwise import leases, storage
+from fieldwise.errors import DamagedError, FieldwiseError
 from fieldwise.stages import MANIFEST
 from fieldwise.statistics import Statistics
 
@@ -16,6 +16,7 @@ FORMAT_VERSION = 1
 GRAPH = "model.onnx"
 TEST_VECTORS = "test_vectors.json"
 CHECKSUMS = "SHA256SUMS"
+_REMEDY = "Copy the bundle again, or run `fieldwise export`, which writes it anew."
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,11 @@ class Bundle:
     def read(cls, folder: str | os.PathLike[str]) -> Self:
         """Read every file once, and refuse the bundle unless all are as they were written."""
         location = storage.absolute(folder)
+        leases.use(location)
         if not storage.exists(f"{location}/{CHECKSUMS}"):
-            raise InputError(f"{location} is not a bundle: it has no {CHECKSUMS}. Use the path that `export` printed.")
+            raise DamagedError(
+                f"{location} is not a bundle: it has no {CHECKSUMS}. Use the path that `export` printed."
+            )
         listed = storage.read_bytes(f"{location}/{CHECKSUMS}")
         names = [name for name in storage.children(location) if f"  {name}\n".encode() in listed]
         files = {name: storage.read_bytes(f"{location}/{name}") for name in names}
@@ -36,14 +40,29 @@ class Bundle:
         if found != listed or MANIFEST not in files:
             changed = set(listed.splitlines()) - set(found.splitlines())
             name = min(changed).partition(b"  ")[2].decode(errors="replace") if changed else ""
-            raise InputError(
-                f"The bundle {location} is damaged: {name or 'a file'} does not match {CHECKSUMS}. "
-                "Copy the bundle again, or export it again."
+            raise DamagedError(
+                f"The bundle {location} is damaged: {name or 'a file'} does not match {CHECKSUMS}. {_REMEDY}"
             )
         bundle = cls(location, files)
         if not set(bundle.description["files"]) <= set(files):
-            raise InputError(f"The bundle {location} is damaged: {CHECKSUMS} is cut short. Copy the bundle again.")
+            raise DamagedError(f"The bundle {location} is damaged: {CHECKSUMS} is cut short. {_REMEDY}")
         return bundle
+
+    @classmethod
+    def current(cls, output: str | os.PathLike[str]) -> Self:
+        """The published bundle. One that is replaced and removed while it is being read gives way to its successor."""
+        from fieldwise.releases import current_bundle
+
+        output = storage.absolute(output)
+        location = current_bundle(output)
+        while True:
+            try:
+                return cls.read(location)
+            except FieldwiseError:
+                successor = current_bundle(output)
+                if successor == location:
+                    raise
+                location = successor
 
     @cached_property
     def id(self) -> str:

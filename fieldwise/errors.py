@@ -36,6 +36,18 @@ class InputError(FieldwiseError, ValueError):
     exit_code = 2
 
 
+class DamagedError(InputError):
+    """A stored result is not as it was written."""
+
+
+class ForbiddenError(InputError):
+    """The storage refuses this user, and will do so again."""
+
+
+class StorageError(FieldwiseError):
+    """A storage call failed, which says nothing about what is stored. It is no OSError, as libraries hide those."""
+
+
 class NotReadyError(FieldwiseError):
     """The data is not there yet."""
 

@@ -55,8 +55,11 @@ def delta_options(location: str) -> dict[str, str] | None:
     """Given all of these, `deltalake` looks nothing up by itself."""
     if not is_s3(location):
         return None
+    from fieldwise.s3_files import bucket_region
+
+    region = bucket_region(location) or _region()  # it follows no redirect to another region
     key, secret, token = find_credentials()[:3]
-    options = {"access_key_id": key, "secret_access_key": secret, "session_token": token, "region": _region()}
+    options = {"access_key_id": key, "secret_access_key": secret, "session_token": token, "region": region}
     if endpoint := _endpoint():
         options |= {"endpoint_url": endpoint, "allow_http": str(endpoint.startswith("http:")).lower()}
     return {f"aws_{name}": value for name, value in options.items() if value}

@@ -12,15 +12,16 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
-from fieldwise import storage
-from fieldwise.errors import InputError
-from fieldwise.stages import MANIFEST, read_manifest
+from fieldwise import leases, storage
+from fieldwise.errors import DamagedError, InputError
+from fieldwise.stages import file_sizes, is_finished, mark_damaged, or_rebuilt, read_manifest
 from fieldwise.statistics import Statistics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPLITS = ("train", "valid", "test")
 COLUMN = "row"
 STATISTICS = "_statistics"
+SAMPLE_ROW = "_fieldwise_packed_row"  # in a sample that is not its split's first rows: each row as it was packed
 ROW_GROUP_BYTES = 8 << 20
 
 Packed = NDArray[np.int32]  # (rows, words); float32 values are held by their bits
@@ -110,7 +111,9 @@ class Shards:
     @classmethod
     def open(cls, table: str | os.PathLike[str]) -> Self:
         location = storage.absolute(table)
-        manifest = read_manifest(location) if storage.exists(f"{location}/{MANIFEST}") else {}
+        leases.use(location)
+        location = or_rebuilt(location)
+        manifest = read_manifest(location, FORMAT_VERSION) if is_finished(location) else {}
         if "layout" not in manifest:
             raise InputError(f"{location} holds no finished shards. Use the `table` that `fieldwise shards` printed.")
         files = [ShardFile.from_json(file) for file in manifest["files"]]
@@ -118,7 +121,8 @@ class Shards:
         return cls(location, layout=RowLayout(**manifest["layout"]), files=files, **settings)
 
     def manifest(self) -> dict[str, Any]:
-        return {"rows": self.rows} | {key: value for key, value in asdict(self).items() if key != "table"}
+        described = {key: value for key, value in asdict(self).items() if key != "table"}
+        return {"format_version": FORMAT_VERSION, "rows": self.rows, **described}
 
     @cached_property
     def statistics(self) -> Statistics:
@@ -143,8 +147,7 @@ class Shards:
 
     def check_files(self) -> None:
         """Name a file that is gone or cut short before any time is spent on training."""
-        fs, root = storage.filesystem(self.table)
-        sizes = {path.removeprefix(f"{root}/"): info["size"] for path, info in fs.find(root, detail=True).items()}
+        sizes = file_sizes(self.table)
         for file in self.files:
             if sizes.get(file.path) != file.bytes:
                 found = f"has {sizes[file.path]:,} bytes, not {file.bytes:,}" if file.path in sizes else "is gone"
@@ -152,12 +155,16 @@ class Shards:
 
 
 def raw_sample_path(table: str, split: str) -> str:
-    """The file that holds the raw values of a split's first rows, for the audit."""
+    """The file that holds the raw values of a sample of a split, for the audit."""
     return f"{table}/_sample/{split}.parquet"
 
 
-def damaged_shard(file: str, reason: str) -> InputError:
-    return InputError(f"The shard {file} is damaged: {reason}. Copy the shards again, or delete and rebuild them.")
+def damaged_shard(file: str, reason: str) -> DamagedError:
+    """The error to raise. It also marks the file's table, so that no job reuses it."""
+    mark_damaged(file.rsplit("/", 2)[0])
+    return DamagedError(
+        f"The shard {file} is damaged: {reason}. Copy the shards again, or run `fieldwise shards` to write them anew."
+    )
 
 
 def write_shard_file(table: str, split: str, number: int, packed: Packed, group_rows: int | None = None) -> ShardFile:
@@ -193,13 +200,21 @@ def first_rows(shards: Shards, split: str, count: int) -> Packed:
 
 
 def read_sample(shards: Shards, split: str) -> tuple[pa.Table, Packed]:
-    """The raw values of a split's first rows, and those rows as the shards hold them."""
-    location = raw_sample_path(shards.table, split)
+    """The raw values of a random sample of a split, and those rows as the shards hold them."""
+    raw = read_raw_sample(shards.table, split)
+    if SAMPLE_ROW in raw.column_names:
+        packed = np.frombuffer(b"".join(raw[SAMPLE_ROW].to_pylist()), np.int32)
+        return raw.drop_columns(SAMPLE_ROW), packed.reshape(len(raw), shards.layout.words)
+    return raw, first_rows(shards, split, len(raw))
+
+
+def read_raw_sample(table: str, split: str) -> pa.Table:
+    location = raw_sample_path(table, split)
+    content = storage.read_bytes(location)
     try:
-        raw = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location)), page_checksum_verification=True).read()
+        return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
     except (pa.ArrowException, OSError):
         raise damaged_shard(location, "it is no readable Parquet file") from None
-    return raw, first_rows(shards, split, len(raw))
 
 
 def read_row_group(group: RowGroup) -> Packed:
@@ -209,19 +224,26 @@ def read_row_group(group: RowGroup) -> Packed:
 
 def stream_row_group(group: RowGroup, chunk_bytes: int) -> Iterator[Packed]:
     """The rows of one row group in chunks. They are verified after the last, so use none before the end."""
-    (fs, path), row_bytes, hasher = storage.filesystem(group.file), group.bytes // group.rows, xxhash.xxh3_64()
+    row_bytes = group.bytes // group.rows
     step = max(chunk_bytes // row_bytes, 1)
-    try:
-        # Arrow's own files read into its memory pool, which spares the page faults of a fresh buffer.
-        with pa.PythonFile(fs.open(path, cache_type="none"), "r") if "://" in group.file else pa.OSFile(path) as file:
-            file.seek(group.offset)
-            for start in range(0, group.rows, step):
-                rows = min(step, group.rows - start)
-                if len(content := file.read_buffer(rows * row_bytes)) < rows * row_bytes:
-                    raise damaged_shard(group.file, "it is cut short")
-                hasher.update(memoryview(content))
-                yield np.frombuffer(content, np.int32).reshape(rows, -1)
-    except FileNotFoundError:
-        raise damaged_shard(group.file, "it is gone") from None
+    hasher = xxhash.xxh3_64()
+    with storage.accessing(group.file), _open_shard_file(group.file) as file:
+        file.seek(group.offset)
+        for start in range(0, group.rows, step):
+            rows = min(step, group.rows - start)
+            content = file.read_buffer(rows * row_bytes)
+            if len(content) < rows * row_bytes:
+                raise damaged_shard(group.file, "it is cut short")
+            hasher.update(memoryview(content))
+            yield np.frombuffer(content, np.int32).reshape(rows, -1)
     if hasher.hexdigest() != group.checksum:
         raise damaged_shard(group.file, f"row group {group.index} does not match its checksum")
+
+
+def _open_shard_file(location: str) -> pa.NativeFile:
+    fs, path = storage.filesystem(location)
+    try:
+        # Arrow's own files read into its memory pool, which spares the page faults of a fresh buffer.
+        return pa.PythonFile(fs.open(path, cache_type="none"), "r") if "://" in location else pa.OSFile(path)
+    except FileNotFoundError:
+        raise damaged_shard(location, "it is gone") from None

@@ -1,17 +1,25 @@
-"""Delta tables of a few rows, through the `deltalake` package, so that a host with no Java can use them."""
+"""Delta tables of a few rows, for a host that has no Java.
 
+The `deltalake` package writes them. It cannot run in a forked process, and it holds the GIL while it waits for a
+server. So a table as Fieldwise leaves it is read without that package, and a service never loads it.
+"""
+
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
-from deltalake.exceptions import CommitFailedError, DeltaError
+import pyarrow.parquet as pq
 
-from fieldwise import storage
-from fieldwise.errors import FieldwiseError, InputError
+from fieldwise import leases, storage
+from fieldwise.errors import DamagedError, FieldwiseError, StorageError
 from fieldwise.s3 import delta_options
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
 
 _PLAIN = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}  # few of Arrow's kernels take views
 
@@ -21,51 +29,114 @@ class SmallTable:
     """One version of a table, or the place for a new one."""
 
     location: str
-    read: DeltaTable | None = None
+    version: int | None = None
 
     @classmethod
     def open(cls, location: str) -> Self:
-        if not any(name.endswith(".json") for name in storage.children(f"{location}/_delta_log")):
-            return cls(location)
-        with _naming(location):
-            return cls(location, DeltaTable(storage.as_uri(location), storage_options=delta_options(location)))
+        log = f"{location}/_delta_log"
+        versions = [int(name[:20]) for name in storage.children(log) if re.fullmatch(r"\d{20}\.json", name)]
+        for folder in () if versions else (location, log):
+            if storage.link_target(folder) and not storage.exists(folder):
+                raise StorageError(f"Cannot read {folder}: it is a link, and its target is not there.")
+        return cls(location, max(versions, default=None))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        if self.read is not None:
-            with _naming(self.location):
-                for batch in map(
-                    pa.record_batch, QueryBuilder().register("own", self.read).execute("SELECT * FROM own")
-                ):
-                    yield batch.cast(pa.schema([own.with_type(_PLAIN.get(own.type, own.type)) for own in batch.schema]))
+        """Of any Delta table."""
+        from deltalake import QueryBuilder
+
+        if self.version is None:
+            return
+        with _naming(self.location):
+            for found in QueryBuilder().register("stored", self._load()).execute("SELECT * FROM stored"):
+                batch = pa.record_batch(found)
+                plain = [field.with_type(_PLAIN.get(field.type, field.type)) for field in batch.schema]
+                yield batch.cast(pa.schema(plain))
 
     def rows(self) -> list[dict[str, Any]]:
-        return [row for batch in self.batches() for row in batch.to_pylist()]
+        files = self._plain_files()
+        parts = self.batches() if files is None else map(_read_parquet, files)
+        return [row for part in parts for row in part.to_pylist()]
 
     def replace(self, rows: pa.Table) -> bool:
         """Commit `rows` as the next version. False if another writer has committed that version first."""
+        from deltalake import CommitProperties, write_deltalake
+        from deltalake.exceptions import CommitFailedError, DeltaError
+
+        leases.confirm()  # or `clean` may have removed what the rows name
         options: dict[str, Any] = {"commit_properties": CommitProperties(max_commit_retries=0)}
         with _naming(self.location):
             try:
-                if self.read is None:
+                if self.version is None:
                     uri = storage.as_uri(self.location)
                     write_deltalake(uri, rows, storage_options=delta_options(self.location), **options)
                 else:
-                    write_deltalake(self.read, rows, mode="overwrite", **options)
+                    write_deltalake(self._load(), rows, mode="overwrite", schema_mode="overwrite", **options)
             except (CommitFailedError, DeltaError):
-                if self._version() == self.open(self.location)._version():
+                if self.version == self.open(self.location).version:
                     raise
                 return False
         return True
 
-    def _version(self) -> int | None:
-        return None if self.read is None else self.read.version()
+    def _load(self) -> "DeltaTable":
+        from deltalake import DeltaTable
+
+        return DeltaTable(storage.as_uri(self.location), self.version, delta_options(self.location))
+
+    def _plain_files(self) -> list[str] | None:
+        """The files that `replace` wrote last, if they are still the table. None if another program has changed it."""
+        if self.version is None:
+            return []
+        for version in range(self.version, -1, -1):
+            commit = f"{self.location}/_delta_log/{version:020}.json"
+            if version < self.version and not storage.exists(commit):  # Delta lets old commits expire
+                break
+            actions = _read_commit(commit)
+            if _is_plain_overwrite(actions):
+                return [f"{self.location}/{action['add']['path']}" for action in actions if "add" in action]
+            if any("commitInfo" not in action for action in actions):  # VACUUM's commits hold nothing else
+                break
+        return None
+
+
+def _read_commit(location: str) -> list[dict[str, Any]]:
+    try:
+        actions = [json.loads(line) for line in storage.read_bytes(location).splitlines() if line.strip()]
+    except ValueError:
+        actions = []
+    if not actions:
+        raise DamagedError(f"{location} is damaged. Restore it, or delete it to go back to the version before.")
+    return actions
+
+
+def _is_plain_overwrite(actions: list[dict[str, Any]]) -> bool:
+    """Whether the commit replaces all rows, with files that hold every column under its own name."""
+    info: dict[str, Any] = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+    parameters = info.get("operationParameters", {})
+    added = [action["add"] for action in actions if "add" in action]
+    return (
+        str(info.get("engineInfo")).startswith("delta-rs")
+        and parameters.get("mode") in ("Overwrite", "ErrorIfExists")
+        and "predicate" not in parameters
+        and len(added) == info.get("operationMetrics", {}).get("num_added_files")
+        and all(re.fullmatch(r"part-[\w.-]+", file["path"]) for file in added)  # in no folder of a partition or mapping
+    )
+
+
+def _read_parquet(location: str) -> pa.Table:
+    content = storage.read_bytes(location)
+    try:
+        return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    except (pa.ArrowException, OSError):
+        raise DamagedError(
+            f"{location} is damaged. Restore it, or delete the table's newest commit to go back to the version before."
+        ) from None
 
 
 @contextmanager
 def _naming(location: str) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except FieldwiseError:
         raise
     except Exception as error:  # it raises bare exceptions too
-        raise FieldwiseError(f"The Delta table {location} failed: {' '.join(str(error).split()):.400}") from error
+        raise StorageError(f"The Delta table {location} failed: {' '.join(str(error).split()):.400}") from error

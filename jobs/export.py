@@ -4,9 +4,9 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from fieldwise.bundle import FORMAT_VERSION, Bundle
-from fieldwise.errors import InputError
 from fieldwise.settings import ExportSettings
 from fieldwise.stages import Stage, relative
+from jobs.repair import repair_current
 from jobs.train import ensure_model
 from jobs.workspace import Workspace
 
@@ -19,11 +19,8 @@ log = logging.getLogger(__name__)
 def ensure_bundle(model: "StoredModel", settings: ExportSettings) -> Bundle:
     trained = relative(model.output, model.folder)
     stage = Stage(model.output, "bundles", FORMAT_VERSION, trained, settings.model_dump())
-    for finished in stage.finished():
-        try:
-            return Bundle.read(finished)
-        except InputError as damage:
-            log.warning("%s", damage)
+    if bundle := stage.reuse(Bundle.read):
+        return bundle
     from training.export import export_bundle
     from training.export.tabulation import checked_tabulation
 
@@ -38,6 +35,7 @@ def ensure_bundle(model: "StoredModel", settings: ExportSettings) -> Bundle:
 
 
 def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:
+    repair_current(workspace.config)
     if not (model := ensure_model(workspace, shards)):
         return None
     bundle = ensure_bundle(model, workspace.config.export)

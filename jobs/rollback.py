@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from fieldwise.bundle import Bundle
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.releases import (
     CURRENT,
@@ -16,22 +15,27 @@ from fieldwise.releases import (
     current_of,
     read_releases,
 )
-from fieldwise.stages import resolve
+from jobs.repair import ensure_whole_bundle
 from jobs.status import describe, summarise
 from jobs.workspace import Workspace
 
 __all__ = ["describe", "run"]
 
+_OVERTAKEN = "Another job changed the releases just now. See `fieldwise status`, and try again."
+
 
 def run(workspace: Workspace, to: int | None = None) -> dict[str, Any]:
     output = workspace.config.output
-    target = _target(before := read_releases(output), to)
-    Bundle.read(resolve(output, target.bundle))
+    target = _target(read_releases(output), to)
+    ensure_whole_bundle(workspace.config, target)
+    before = read_releases(output)  # with the new bundle, if it was exported again
+    if _target(before, to).number != target.number:
+        raise FieldwiseError(_OVERTAKEN)
 
     def change(releases: Releases) -> Releases:
         if list(releases) != list(before):
-            raise FieldwiseError("Another job changed the releases just now. See `fieldwise status`, and try again.")
-        return [replace(own, status=_status_after(own, target)) for own in releases]
+            raise FieldwiseError(_OVERTAKEN)
+        return [replace(release, status=_status_after(release, target)) for release in releases]
 
     return summarise(output, change_releases(output, change))
 

@@ -3,9 +3,10 @@
 import logging
 from typing import TYPE_CHECKING, Any
 
+from fieldwise import storage
 from fieldwise.errors import GateError
 from fieldwise.packing import Packer
-from fieldwise.shards import FORMAT_VERSION, STATISTICS, Shards
+from fieldwise.shards import FORMAT_VERSION, SPLITS, STATISTICS, Shards, raw_sample_path, read_raw_sample
 from fieldwise.split import Split
 from fieldwise.stages import Stage, key_of, read_manifest, relative, write_manifest
 from fieldwise.statistics import Statistics
@@ -44,13 +45,30 @@ def ensure_shard_table(workspace: Workspace) -> Shards:
     else:
         rows = read_manifest(stats_folder)["rows"]
     stage = Stage(config.output, "shards", FORMAT_VERSION, *inputs)
-    if finished := stage.finished():
-        return Shards.open(finished[0])
+    shards = stage.reuse(_open_checked) or _write(workspace, stage, stats_folder, stats, rows)
+    workspace.rebuildable.append(shards.table)
+    return shards
+
+
+def _open_checked(table: str) -> Shards:
+    """All that can be checked without reading the rows."""
+    shards = Shards.open(table)
+    shards.check_files()
+    assert shards.statistics
+    for split in SPLITS:
+        if storage.exists(raw_sample_path(table, split)):
+            read_raw_sample(table, split)
+    return shards
+
+
+def _write(workspace: Workspace, stage: Stage, stats_folder: str, stats: Statistics, rows: dict[str, int]) -> Shards:
     from pipelines.delta_tables import commit_shard_files
     from pipelines.shards import write_shards
     from pipelines.statistics import count_values
 
-    source, names = _rows_to_pack(workspace, stats), list(dict.fromkeys(config.metrics.slices))
+    config = workspace.config
+    source = _rows_to_pack(workspace, stats)
+    names = list(dict.fromkeys(config.metrics.slices))
     split = Split.of(config, source.columns)
     log.info("Writing shards: %s rows", f"{sum(rows.values()):,}")
     counts = count_values(source, names, stats.numeric, MAX_SLICE_VALUES) if names else []

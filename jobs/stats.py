@@ -32,7 +32,7 @@ def stats_stage(workspace: Workspace) -> Stage:
 def ensure_stats(workspace: Workspace) -> str:
     """The folder of the statistics, fitted now if need be."""
     stage = stats_stage(workspace)
-    if finished := stage.finished():
+    if finished := stage.finished(Statistics.load):
         return finished[0]
     from pipelines.delta_tables import write_statistics_table
     from pipelines.statistics import fit_statistics

@@ -1,13 +1,15 @@
-"""What the jobs of one command share: the config, the pinned source, and Spark if any of them needs it."""
+"""What the jobs of one command share: the config, the pinned source, a lease, and Spark if any of them needs it."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from fieldwise import s3
+from fieldwise import leases, s3
 from fieldwise.bundle import Bundle
 from fieldwise.config import Config
+from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.stages import is_marked_damaged
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -24,15 +26,26 @@ class Workspace:
         self._uses_s3 = config.uses_s3 or any(map(s3.is_s3, locations))
         self._spark: SparkSession | None = None
         self._cleanup = ExitStack()
+        self._leases = ExitStack()
+        self._depth = 0
+        self.rebuildable: list[str] = []  # the shards that this job would write again if they were damaged
         if self._uses_s3:
             s3.find_credentials()
 
     def __enter__(self) -> Self:
+        """Each block stops the Spark that it started. The outermost one also holds the lease against `clean`."""
+        if not self._depth:
+            self._leases.enter_context(leases.holding(self.config.output))
+        self._depth += 1
         return self
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         self._spark = None
-        self._cleanup.__exit__(*error)
+        self._depth -= 1
+        with self._leases if not self._depth else nullcontext():
+            self._cleanup.__exit__(kind, error, trace)
+        if isinstance(error, InputError) and any(map(is_marked_damaged, self.rebuildable)):
+            raise FieldwiseError(f"{error} Running this job again does that too.") from error
 
     def spark(self) -> "SparkSession":
         """The caller's session, or one that starts now and lasts until the `with` block ends."""
@@ -54,13 +67,12 @@ class Workspace:
         """For other data, on the same Spark session."""
         other = Workspace(config)
         other._owner = self
+        other.rebuildable = self.rebuildable
         return other
 
     def bundle(self, location: str | None) -> Bundle:
         """The one given, or else the published one."""
-        from fieldwise.releases import current_bundle
-
-        return Bundle.read(location or current_bundle(self.config.output))
+        return Bundle.read(location) if location else Bundle.current(self.config.output)
 
     @cached_property
     def cycle(self) -> "Cycle | None":

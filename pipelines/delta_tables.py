@@ -4,6 +4,7 @@ import json
 import re
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from delta.tables import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 
@@ -34,8 +35,13 @@ def write_statistics_table(spark: SparkSession, statistics: Statistics, location
         {"field": name, "kind": "categorical", "count": field.rows - field.missing, **field.describe()}
         for name, field in statistics.categorical.items()
     ]
-    table = pa.Table.from_pylist([line | shared for line in lines], _STATISTICS)
-    spark.createDataFrame(table).coalesce(1).write.format("delta").save(hadoop_path(location))
+    # Written here, since rows sent from the driver must fit into one of Spark's messages, and vocabularies may not.
+    rows = pa.Table.from_pylist([line | shared for line in lines], _STATISTICS)
+    with storage.writing(f"{location}/part-000000.parquet") as file, pq.ParquetWriter(file, _STATISTICS) as writer:
+        writer.write_table(rows.slice(0, statistics.width))
+        for index in range(statistics.width, len(rows)):  # a row group each, so that a reader holds one vocabulary
+            writer.write_table(rows.slice(index, 1))
+    spark.sql(f"CONVERT TO DELTA parquet.{quoted(hadoop_path(location))} NO STATISTICS")
 
 
 def commit_shard_files(spark: SparkSession, table: str) -> None:

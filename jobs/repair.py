@@ -1,0 +1,57 @@
+"""Export a release's bundle again if it is damaged. The model is the same, so the release keeps its place."""
+
+import logging
+from dataclasses import replace
+
+from fieldwise.bundle import Bundle
+from fieldwise.config import Config
+from fieldwise.errors import DamagedError, InputError
+from fieldwise.releases import Release, Releases, change_releases, current_of, read_releases
+from fieldwise.stages import relative, resolve
+
+log = logging.getLogger(__name__)
+
+
+def repair_current(config: Config) -> None:
+    """If that cannot be done, the job goes on: it may yet publish a model that is whole."""
+    if current := current_of(read_releases(config.output)):
+        try:
+            ensure_whole_bundle(config, current)
+        except DamagedError as damage:
+            log.warning("%s", damage)
+
+
+def ensure_whole_bundle(config: Config, release: Release) -> None:
+    try:
+        Bundle.read(resolve(config.output, release.bundle))
+    except DamagedError as damage:
+        log.warning("The bundle of release %d is exported again. %s", release.number, damage)
+        try:
+            _export_again(config, release)
+        except InputError as obstacle:
+            raise DamagedError(
+                f"The bundle of release {release.number} is damaged, and cannot be exported again. {obstacle} "
+                "Restore it from a copy, go to another release with `fieldwise rollback --to`, or publish a new model."
+            ) from obstacle
+
+
+def _export_again(config: Config, release: Release) -> None:
+    from jobs.audit import audit_bundle
+    from jobs.export import ensure_bundle
+    from training.runs import StoredModel
+
+    output = config.output
+    bundle = ensure_bundle(StoredModel(output, resolve(output, release.model)), config.export)
+    verdict = audit_bundle(output, bundle, reuse=True)
+    if not verdict["passed"]:
+        raise InputError(f"The new bundle fails its audit; see {verdict['report']}.")
+
+    def point_at_new_bundle(releases: Releases) -> Releases:
+        return [
+            replace(row, bundle=relative(output, bundle.folder), report=relative(output, verdict["report"]))
+            if (row.number, row.bundle) == (release.number, release.bundle)
+            else row
+            for row in releases
+        ]
+
+    change_releases(output, point_at_new_bundle)

@@ -1,0 +1,21 @@
+"""The files of a day's stored summary."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fieldwise import storage
+from fieldwise.errors import DamagedError
+
+
+def check_summary(folder: str) -> None:
+    """Refuse a day's summary if one of its files is cut short, before Spark stumbles on it."""
+    files = [location for location in storage.files_below(folder) if location.endswith(".parquet")]
+    if not files:
+        raise DamagedError(f"The files of the summary {folder} are gone.")
+    for location in files:
+        fs, path = storage.filesystem(location)
+        try:
+            with storage.accessing(location):
+                pq.read_metadata(path, filesystem=fs)
+        except (pa.ArrowException, OSError):
+            raise DamagedError(f"{location} is no readable Parquet file.") from None
