@@ -52,6 +52,12 @@ class Bins(nn.Module):
         index, progress = (ops if can_fuse(x, edges) else plain).locate(x, edges, self.last, extrapolate)
         return index, progress[None]
 
+    def interpolate(self, x: Tensor, heights: Tensor) -> Tensor:
+        """The broken line through `heights` at the edges, rounded alike on every device and in ONNX Runtime."""
+        needs_gradient = x.requires_grad or heights.requires_grad
+        form = ops if can_fuse(x, self.edges, heights) and not needs_gradient else plain
+        return form.interpolate(x, self.edges, self.last, heights)
+
     def fraction(self, x: Tensor) -> Tensor:
         """How far x lies from the first edge to the last, from 0 to 1."""
         return ((x - self.edges[:, 0]) / (self.edges[:, -1] - self.edges[:, 0])).clamp(0, 1)

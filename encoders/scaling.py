@@ -83,8 +83,11 @@ class _Curve(nn.Module):
         self.register_buffer("applies", torch.tensor(applies))
 
     def forward(self, x: Tensor) -> Tensor:
-        # In float64, so that torch and ONNX Runtime round to the same float32 and fall in the same bin.
-        return torch.where(self.applies, self.bend(x.double()).to(x.dtype), x)
+        return torch.where(self.applies, self.bend_exactly(x), x)
+
+    def bend_exactly(self, x: Tensor) -> Tensor:
+        """In float64, so that torch and ONNX Runtime round to the same float32 and fall in the same bin."""
+        return self.bend(x.double()).to(x.dtype)
 
     def bend(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -119,8 +122,11 @@ class Rank(_Curve):
         self.bins = Bins(edges, quantiles - 1)
         self.register_buffer("levels", torch.from_numpy(levels))
 
+    def bend_exactly(self, x: Tensor) -> Tensor:
+        return self.bins.interpolate(x, self.levels[..., 0])
+
     def bend(self, x: Tensor) -> Tensor:
-        return weighted_rows(self.levels.to(x.dtype), *self.bins.locate(x, self.bins.edges.to(x.dtype)))[..., 0]
+        return weighted_rows(self.levels, *self.bins.locate(x))[..., 0]
 
 
 class _Robust(_Curve):

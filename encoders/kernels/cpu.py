@@ -21,10 +21,15 @@ Array = NDArray[Any]
 # A tuple's length is part of its type. Passing a size as one lets Numba unroll the short loops.
 Size = tuple[int, ...]
 UNROLLED_DIMS = (4, 8, 16)  # the defaults; each costs a compilation
+TILE_ROWS = 32  # a search goes field by field within a tile of rows, so that one field's edges stay in the cache
 
 
 def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool, index: Tensor, progress: Tensor) -> None:
     _run(_locate, x, edges, last, index, progress, extrapolate)
+
+
+def interpolate(x: Tensor, edges: Tensor, last: Tensor, heights: Tensor, out: Tensor) -> None:
+    _run(_interpolate, x, edges, last, heights, out)
 
 
 def sum_rows(table: Tensor, first: Tensor, weights: Tensor, out: Tensor) -> None:
@@ -32,7 +37,7 @@ def sum_rows(table: Tensor, first: Tensor, weights: Tensor, out: Tensor) -> None
 
 
 def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, table_grad: Tensor) -> None:
-    _run(_spread_rows, grad.to(weights.dtype), first, weights, table_grad, *_sizes(table_grad, weights))
+    _run(_spread_rows, grad.to(weights.dtype), first, weights, table_grad.zero_(), *_sizes(table_grad, weights))
 
 
 def dot_rows(grad: Tensor, first: Tensor, table: Tensor, weights_grad: Tensor) -> None:
@@ -49,22 +54,44 @@ def _sizes(table: Tensor, weights: Tensor) -> tuple[Size, Size]:
     return (0,) * (dim if dim in UNROLLED_DIMS else 0), (0,) * (len(weights) + 1)
 
 
+@njit(inline="always")
+def _find_bin(value: Any, field_edges: Array, last_bin: int) -> Any:
+    start, size, one = np.uint64(0), np.uint64(last_bin + 1), np.uint64(1)
+    while size > one:  # without branches, which would mispredict half the time
+        half = size >> one
+        start += half * np.uint64(field_edges[start + half] < value)
+        size -= half
+    return start
+
+
 @njit(cache=CAN_CACHE, nogil=True, error_model="numpy")
 def _locate(x: Array, edges: Array, last: Array, index: Array, progress: Array, extrapolate: bool) -> None:
     real, one = x.dtype.type, np.uint64(1)
     low, high = (real(-EXTRAPOLATION_LIMIT), real(EXTRAPOLATION_LIMIT)) if extrapolate else (real(0), real(1))
-    # Field by field within a tile of rows, so that one field's edges stay in the cache.
-    for tile in range(0, x.shape[0], 32):
+    for tile in range(0, x.shape[0], TILE_ROWS):
         for field in range(x.shape[1]):
-            own = edges[field]
-            for row in range(tile, min(tile + 32, x.shape[0])):
-                value, start, size = x[row, field], np.uint64(0), np.uint64(last[field] + 1)
-                while size > one:  # without branches, which would mispredict half the time
-                    half = size >> one
-                    start += half * np.uint64(own[start + half] < value)
-                    size -= half
-                width = max(own[start + one] - own[start], real(MIN_WIDTH))
-                index[row, field], progress[row, field] = start, min(max((value - own[start]) / width, low), high)
+            field_edges = edges[field]
+            for row in range(tile, min(tile + TILE_ROWS, x.shape[0])):
+                value = x[row, field]
+                start = _find_bin(value, field_edges, last[field])
+                width = max(field_edges[start + one] - field_edges[start], real(MIN_WIDTH))
+                index[row, field] = start
+                progress[row, field] = min(max((value - field_edges[start]) / width, low), high)
+
+
+@njit(cache=CAN_CACHE, nogil=True, error_model="numpy")
+def _interpolate(x: Array, edges: Array, last: Array, heights: Array, out: Array) -> None:
+    for tile in range(0, x.shape[0], TILE_ROWS):
+        for field in range(x.shape[1]):
+            field_edges = edges[field]
+            for row in range(tile, min(tile + TILE_ROWS, x.shape[0])):
+                value = x[row, field]
+                start = _find_bin(value, field_edges, last[field])
+                end = start + np.uint64(1)
+                low = np.float64(field_edges[start])
+                width = max(field_edges[end] - low, MIN_WIDTH)
+                share = min(max((value - low) / width, 0.0), 1.0)
+                out[row, field] = heights[field, start] * (1 - share) + heights[field, end] * share
 
 
 @njit(inline="always")

@@ -1,41 +1,53 @@
 """`encoders.basis` as Triton kernels. A program takes one field, and its (rows, bases) weights stay in registers."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from encoders.kernels.gpu_launch import ROWS, dot_side, launch, row_chunks
+from encoders.kernels.gpu_launch import MIN_DOT, ROWS, dot_side, has_tf32, launch, row_chunks
 
 
-def forward(x: Tensor, lines: Tensor, vectors: Tensor, waves: bool, out: Tensor) -> None:
-    """`lines` is (fields, 3, bases): the slopes above and below zero, and the offsets."""
+def forward(
+    x: Tensor, above: Tensor, below: Tensor, offsets: Tensor, vectors: Tensor, waves: bool, out: Tensor
+) -> None:
     chunks, rows = row_chunks(*x.shape)
-    launch(_forward, (x.shape[1], chunks), x, lines, vectors, out, *x.shape, rows, **_constants(vectors, waves))
+    tensors = (x, above, below, offsets, vectors, out)
+    launch(_forward, (x.shape[1], chunks), *tensors, *x.shape, rows, **_constants(vectors, waves))
 
 
 def backward(grad: Tensor, x: Tensor, lines: Tensor, vectors: Tensor, waves: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """`lines` is (fields, 3, bases): the slopes above and below zero, and the offsets."""
     chunks, rows = row_chunks(*x.shape)
     grads = x.new_empty(x.shape), x.new_empty(chunks, *lines.shape), x.new_empty(chunks, *vectors.shape)
     sizes = (*x.shape, rows, *grad.stride())
-    launch(_backward, (x.shape[1], chunks), grad, x, lines, vectors, *grads, *sizes, **_constants(vectors, waves))
+    constants = _constants(vectors, waves, is_backward=True)
+    launch(_backward, (x.shape[1], chunks), grad, x, lines, vectors, *grads, *sizes, **constants)
     return grads[0], grads[1].sum(dim=0), grads[2].sum(dim=0)
 
 
-def _constants(vectors: Tensor, waves: bool) -> dict[str, int]:
+def _constants(vectors: Tensor, waves: bool, is_backward: bool = False) -> dict[str, Any]:
     _, bases, dim = vectors.shape
-    return {"WAVES": waves, "BASES": bases, "DIM": dim, "WIDE": dot_side(bases), "DEEP": dot_side(dim), "ROWS": ROWS}
+    wide, deep = dot_side(bases), dot_side(dim)
+    # With a large matrix and its gradient in registers, fewer rows fit beside them.
+    is_crowded = is_backward and min(wide, deep) > MIN_DOT
+    if has_tf32(vectors):
+        tiling = {"PRECISION": "tf32x3", "ROWS": ROWS // 2 if is_crowded else ROWS}
+    else:
+        tiling = {"PRECISION": "ieee", "ROWS": MIN_DOT, "num_warps": 8 if is_crowded else 4}
+    return {"WAVES": waves, "BASES": bases, "DIM": dim, "WIDE": wide, "DEEP": deep, **tiling}
 
 
 @triton.jit
-def _load_field(lines, vectors, field, basis, place, BASES: tl.constexpr, DIM: tl.constexpr):
-    own, real = lines + field * 3 * BASES + basis[None, :], basis[None, :] < BASES
+def _load_by_basis(first, basis, BASES: tl.constexpr):
+    return tl.load(first + basis[None, :], basis[None, :] < BASES, other=0.0)
+
+
+@triton.jit
+def _load_vectors(vectors, field, basis, place, BASES: tl.constexpr, DIM: tl.constexpr):
     cells = (field * BASES + basis[:, None]) * DIM + place[None, :]
-    return (
-        tl.load(own, real, other=0.0),
-        tl.load(own + BASES, real, other=0.0),
-        tl.load(own + 2 * BASES, real, other=0.0),
-        tl.load(vectors + cells, (basis[:, None] < BASES) & (place[None, :] < DIM), other=0.0),
-    )
+    return tl.load(vectors + cells, (basis[:, None] < BASES) & (place[None, :] < DIM), other=0.0)
 
 
 @triton.jit
@@ -51,17 +63,20 @@ def _weights(scores, basis, WAVES: tl.constexpr, BASES: tl.constexpr):
 
 @triton.jit
 def _forward(
-    x, lines, vectors, out, batch, fields, chunk_rows,
+    x, all_above, all_below, all_offsets, vectors, out, batch, fields, chunk_rows,
     WAVES: tl.constexpr, BASES: tl.constexpr, DIM: tl.constexpr, WIDE: tl.constexpr, DEEP: tl.constexpr,
-    ROWS: tl.constexpr,
+    ROWS: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     field, basis, place = tl.program_id(0).to(tl.int64), tl.arange(0, WIDE), tl.arange(0, DEEP)
-    above, below, offsets, matrix = _load_field(lines, vectors, field, basis, place, BASES, DIM)
+    above = _load_by_basis(all_above + field * BASES, basis, BASES)
+    below = _load_by_basis(all_below + field * BASES, basis, BASES)
+    offsets = _load_by_basis(all_offsets + field * BASES, basis, BASES)
+    matrix = _load_vectors(vectors, field, basis, place, BASES, DIM)
     for start in range(0, chunk_rows, ROWS):
         row = tl.program_id(1).to(tl.int64) * chunk_rows + start + tl.arange(0, ROWS)[:, None]
         value = tl.load(x + row * fields + field, row < batch, other=0.0)
         weights = _weights(value * tl.where(value > 0, above, below) + offsets, basis, WAVES, BASES)
-        encoded = tl.dot(weights, matrix, input_precision="tf32x3")
+        encoded = tl.dot(weights, matrix, input_precision=PRECISION)
         tl.store(out + (row * fields + field) * DIM + place[None, :], encoded, (row < batch) & (place[None, :] < DIM))
 
 
@@ -70,10 +85,14 @@ def _backward(
     grad, x, lines, vectors, x_grad, lines_grad, vectors_grad, batch, fields, chunk_rows,
     row_stride, field_stride, place_stride,
     WAVES: tl.constexpr, BASES: tl.constexpr, DIM: tl.constexpr, WIDE: tl.constexpr, DEEP: tl.constexpr,
-    ROWS: tl.constexpr,
+    ROWS: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     field, basis, place = tl.program_id(0).to(tl.int64), tl.arange(0, WIDE), tl.arange(0, DEEP)
-    above, below, offsets, matrix = _load_field(lines, vectors, field, basis, place, BASES, DIM)
+    field_lines = lines + field * 3 * BASES
+    above = _load_by_basis(field_lines, basis, BASES)
+    below = _load_by_basis(field_lines + BASES, basis, BASES)
+    offsets = _load_by_basis(field_lines + 2 * BASES, basis, BASES)
+    matrix = _load_vectors(vectors, field, basis, place, BASES, DIM)
     matrix_grad = tl.zeros([WIDE, DEEP], tl.float32)
     above_grad, below_grad = tl.zeros([WIDE], tl.float32), tl.zeros([WIDE], tl.float32)
     offsets_grad = tl.zeros([WIDE], tl.float32)
@@ -85,8 +104,8 @@ def _backward(
         slopes = tl.where(value > 0, above, below)
         scores = value * slopes + offsets
         weights = _weights(scores, basis, WAVES, BASES)
-        matrix_grad += tl.dot(tl.trans(weights), upstream, input_precision="tf32x3")
-        pulls = tl.dot(upstream, tl.trans(matrix), input_precision="tf32x3")
+        matrix_grad += tl.dot(tl.trans(weights), upstream, input_precision=PRECISION)
+        pulls = tl.dot(upstream, tl.trans(matrix), input_precision=PRECISION)
         if WAVES:
             pulls *= -tl.sin(scores)
         else:

@@ -15,13 +15,23 @@ MIN_DOT = 16  # the least size of a side in `tl.dot`
 PROGRAMS = 2048  # enough to fill the largest GPU several times
 
 
-def row_chunks(batch: int, fields: int) -> tuple[int, int]:
-    """For a sum over the batch: how many programs share a field, and the rows of each.
+def capability(tensor: Tensor) -> tuple[int, int]:
+    """The compute capability of the tensor's GPU. Triton's interpreter, which has none, stands in for an H100."""
+    return torch.cuda.get_device_capability(tensor.device) if tensor.is_cuda else (9, 0)
 
-    Each writes a partial sum of its own. Atomic adds would queue up on a field that is mostly one value, and would
+
+def has_tf32(tensor: Tensor) -> bool:
+    """Whether the GPU's tensor cores take float32. If not, `tl.dot` keeps its whole inner side in registers."""
+    return capability(tensor) >= (8, 0)
+
+
+def row_chunks(batch: int, programs_per_chunk: int) -> tuple[int, int]:
+    """For a sum over the batch: into how many chunks it is split, and the rows of each.
+
+    Each chunk has a partial sum of its own. Atomic adds would queue up on a field that is mostly one value, and would
     not give the same digits twice.
     """
-    rows = ROWS * max(triton.cdiv(batch * fields, ROWS * PROGRAMS), 4)
+    rows = ROWS * max(triton.cdiv(batch * programs_per_chunk, ROWS * PROGRAMS), 4)
     return triton.cdiv(batch, rows), rows
 
 

@@ -5,17 +5,27 @@ import triton.language as tl
 from torch import Tensor
 
 from encoders.kernels import EXTRAPOLATION_LIMIT, MIN_WIDTH
-from encoders.kernels.gpu_launch import MIN_DOT, ROWS, launch, row_chunks
+from encoders.kernels.gpu_launch import MIN_DOT, ROWS, has_tf32, launch, row_chunks
 
 VALUES_PER_PROGRAM = 2048
+CELLS_PER_SEARCH = 512
+SUMS_PER_PROGRAM = 512
+# The most columns, and the most sums, in a tile of `_spread_rows`. More would not fit shared memory or registers.
+MAX_COLUMNS = 64
+MAX_SUMS = 4096
 _MIN_WIDTH = tl.constexpr(MIN_WIDTH)
 
 
 def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool, index: Tensor, progress: Tensor) -> None:
     low, high = (-EXTRAPOLATION_LIMIT, EXTRAPOLATION_LIMIT) if extrapolate else (0.0, 1.0)
-    constants = {"LOW": low, "HIGH": high, "LEVELS": (edges.shape[1] - 2).bit_length(), "CELLS": 512}
-    grid = (triton.cdiv(x.numel(), 512),)
-    launch(_locate, grid, x, edges, last, index, progress, x.numel(), *edges.shape, **constants)
+    grid, constants = _by_searches(x, edges)
+    launch(_locate, grid, x, edges, last, index, progress, x.numel(), *edges.shape, LOW=low, HIGH=high, **constants)
+
+
+def interpolate(x: Tensor, edges: Tensor, last: Tensor, heights: Tensor, out: Tensor) -> None:
+    grid, constants = _by_searches(x, edges)
+    sizes = (x.numel(), *edges.shape)
+    launch(_interpolate, grid, x, edges, last, heights, out, *sizes, **constants, enable_fp_fusion=False)
 
 
 def sum_rows(table: Tensor, first: Tensor, weights: Tensor, out: Tensor) -> None:
@@ -30,17 +40,31 @@ def dot_rows(grad: Tensor, first: Tensor, table: Tensor, weights_grad: Tensor) -
 
 
 def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, table_grad: Tensor) -> None:
-    (batch, fields, dim), span = grad.shape, len(weights) + 1
-    starts, steps = table_grad.shape[1] - span + 1, triton.next_power_of_2(span)
-    places = max(min(triton.next_power_of_2(dim), 16), MIN_DOT // steps)
-    tile = 64 if starts <= 64 else 128
-    chunks, rows = row_chunks(batch, fields)
+    """Two launches: partial sums by chunk of rows, by first row and by step; then each table row's total."""
+    batch, fields, dim = grad.shape
+    span = len(weights) + 1
+    starts = table_grad.shape[1] - span + 1
+    steps = triton.next_power_of_2(span)
+    places = min(triton.next_power_of_2(dim), 16, MAX_COLUMNS // steps)
+    places = max(places, MIN_DOT // steps, 1)
+    tile = 64 if starts <= 64 else min(128, MAX_SUMS // (steps * places))
+    tiles = triton.cdiv(starts, tile) * triton.cdiv(dim, places)
+    chunks, chunk_rows = row_chunks(batch, fields * tiles)
     partial = table_grad.new_empty(chunks, fields, starts, span, dim)
-    grid = (fields, chunks, triton.cdiv(starts, tile) * triton.cdiv(dim, places))
-    constants = {"DIM": dim, "SPAN": span, "STEPS": steps, "PLACES": places, "TILE": tile, "ROWS": ROWS}
-    launch(_spread_rows, grid, grad, first, weights, partial, batch, fields, starts, rows, *grad.stride(), **constants)
-    for step, by_start in enumerate(partial.sum(dim=0).unbind(dim=2)):
-        table_grad[:, step : step + starts] += by_start
+
+    tf32 = has_tf32(grad)
+    launch(
+        _spread_rows, (fields, chunks, tiles),
+        grad, first, weights, partial, batch, fields, starts, chunk_rows, *grad.stride(),
+        DIM=dim, SPAN=span, STEPS=steps, PLACES=places, TILE=tile, ROWS=ROWS if tf32 else MIN_DOT, TF32=tf32,
+    )  # fmt: skip
+    grid = (triton.cdiv(table_grad.numel(), SUMS_PER_PROGRAM),)
+    launch(_add_partials, grid, partial, table_grad, chunks, fields, starts, DIM=dim, SPAN=span, SUMS=SUMS_PER_PROGRAM)
+
+
+def _by_searches(x: Tensor, edges: Tensor) -> tuple[tuple[int], dict[str, int]]:
+    constants = {"LEVELS": (edges.shape[1] - 2).bit_length(), "CELLS": CELLS_PER_SEARCH}
+    return (triton.cdiv(x.numel(), CELLS_PER_SEARCH),), constants
 
 
 def _by_cells(first: Tensor, table: Tensor, weights: Tensor) -> tuple[tuple[int], dict[str, int]]:
@@ -51,21 +75,44 @@ def _by_cells(first: Tensor, table: Tensor, weights: Tensor) -> tuple[tuple[int]
 
 
 @triton.jit
+def _find_bin(value, field_edges, last_bin, LEVELS: tl.constexpr):
+    start = tl.zeros(value.shape, tl.int32)
+    for level in tl.static_range(LEVELS):
+        further = start + (1 << (LEVELS - 1 - level))
+        edge = tl.load(field_edges + further, further <= last_bin, other=float("inf"))
+        start = tl.where(edge < value, further, start)
+    return start
+
+
+@triton.jit
 def _locate(
     x, edges, last, index, progress, cells, fields, edge_count,
     LOW: tl.constexpr, HIGH: tl.constexpr, LEVELS: tl.constexpr, CELLS: tl.constexpr,
 ):  # fmt: skip
     cell = tl.program_id(0).to(tl.int64) * CELLS + tl.arange(0, CELLS)
     real, field = cell < cells, (cell % fields).to(tl.int32)
-    value, own, limit = tl.load(x + cell, real, other=0.0), edges + field * edge_count, tl.load(last + field)
-    start = tl.zeros([CELLS], tl.int32)
-    for level in tl.static_range(LEVELS):
-        further = start + (1 << (LEVELS - 1 - level))
-        start = tl.where(tl.load(own + further, further <= limit, other=float("inf")) < value, further, start)
-    low = tl.load(own + start)
-    share = tl.div_rn(value - low, tl.maximum(tl.load(own + start + 1) - low, _MIN_WIDTH))
+    value, field_edges = tl.load(x + cell, real, other=0.0), edges + field * edge_count
+    start = _find_bin(value, field_edges, tl.load(last + field), LEVELS)
+    low = tl.load(field_edges + start)
+    share = tl.div_rn(value - low, tl.maximum(tl.load(field_edges + start + 1) - low, _MIN_WIDTH))
     tl.store(index + cell, start, real)
     tl.store(progress + cell, tl.minimum(tl.maximum(share, LOW), HIGH), real)
+
+
+@triton.jit
+def _interpolate(x, edges, last, heights, out, cells, fields, edge_count, LEVELS: tl.constexpr, CELLS: tl.constexpr):
+    cell = tl.program_id(0).to(tl.int64) * CELLS + tl.arange(0, CELLS)
+    real = cell < cells
+    field = (cell % fields).to(tl.int32)
+    value = tl.load(x + cell, real, other=0.0)
+    start = field * edge_count + _find_bin(value, edges + field * edge_count, tl.load(last + field), LEVELS)
+    low = tl.load(edges + start).to(tl.float64)
+    width = tl.maximum(tl.load(edges + start + 1).to(tl.float64) - low, tl.full([CELLS], _MIN_WIDTH, tl.float64))
+    share = (value.to(tl.float64) - low) / width
+    share = tl.where(share < 0, 0.0, tl.where(share > 1, 1.0, share))  # unlike `tl.maximum`, this keeps a NaN
+    left = tl.load(heights + start).to(tl.float64)
+    right = tl.load(heights + start + 1).to(tl.float64)
+    tl.store(out + cell, (left * (1 - share) + right * share).to(tl.float32), real)
 
 
 @triton.jit
@@ -109,7 +156,7 @@ def _dot_rows(
 def _spread_rows(
     grad, first, weights, partial, batch, fields, starts, chunk_rows, row_stride, field_stride, place_stride,
     DIM: tl.constexpr, SPAN: tl.constexpr, STEPS: tl.constexpr, PLACES: tl.constexpr, TILE: tl.constexpr,
-    ROWS: tl.constexpr,
+    ROWS: tl.constexpr, TF32: tl.constexpr,
 ):  # fmt: skip
     """One field's sums by first row, as a product with a one-hot matrix, whose time does not depend on the values."""
     field, chunk, tiles = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.cdiv(starts, TILE)
@@ -129,10 +176,29 @@ def _spread_rows(
         parts = tl.load(own, real[:, None] & wanted, other=0.0).to(tl.float32)
         parts *= tl.where(step == 0, rest[:, None], shares)
         one_hot = (tl.load(first + cell, real, other=-1)[None, :] == start).to(tl.float32)
-        if grad.dtype.element_ty == tl.float32:
+        if TF32 and grad.dtype.element_ty == tl.float32:
             # Tensor cores keep 10 bits of a float32's fraction, so the other 13 go through on their own.
             coarse = (parts.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
             total, parts = tl.dot(one_hot, coarse, total, input_precision="tf32"), parts - coarse
-        total = tl.dot(one_hot, parts, total, input_precision="tf32")
+        total = tl.dot(one_hot, parts, total, input_precision="tf32" if TF32 else "ieee")
     target = partial + (((chunk * fields + field) * starts + start) * SPAN + step) * DIM + place
     tl.store(target, total, (start < starts) & wanted)
+
+
+@triton.jit
+def _add_partials(
+    partial, table_grad, chunks, fields, starts, DIM: tl.constexpr, SPAN: tl.constexpr, SUMS: tl.constexpr
+):  # fmt: skip
+    """A table row gets step 0 of the sums that start at it, step 1 of those that start a row before, and so on."""
+    element = tl.program_id(0).to(tl.int64) * SUMS + tl.arange(0, SUMS)
+    table_rows = starts + SPAN - 1
+    field = element // DIM // table_rows
+    row = element // DIM % table_rows
+    real = field < fields
+    total = tl.zeros([SUMS], tl.float32)
+    for chunk in tl.range(chunks, loop_unroll_factor=4):  # so that the loads overlap
+        for step in tl.static_range(SPAN):
+            start = row - step
+            source = (((chunk * fields + field) * starts + start) * SPAN + step) * DIM + element % DIM
+            total += tl.load(partial + source, real & (start >= 0) & (start < starts), other=0.0)
+    tl.store(table_grad + element, total, real)

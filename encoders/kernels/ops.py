@@ -1,4 +1,7 @@
-"""The fused operations as torch operators, with their gradients, so that `torch.compile` can trace through them."""
+"""The fused operations as torch operators, with their gradients, so that `torch.compile` can trace through them.
+
+They may be captured in a CUDA graph, so none reads a value on the host or makes a tensor from host data.
+"""
 
 from types import ModuleType
 from typing import Any
@@ -34,6 +37,19 @@ def _locate_outputs(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape, dtype=torch.int32), x.new_empty(x.shape)
 
 
+@custom_op("fieldwise::interpolate", mutates_args=())
+def interpolate(x: Tensor, edges: Tensor, last: Tensor, heights: Tensor) -> Tensor:
+    """`plain.interpolate`, to the last bit. It has no gradient."""
+    out = _interpolate_output(x)
+    _lookup_kernels(x).interpolate(x.contiguous(), edges.contiguous(), last.contiguous(), heights.contiguous(), out)
+    return out
+
+
+@interpolate.register_fake
+def _interpolate_output(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
 @custom_op("fieldwise::weighted_rows", mutates_args=())
 def weighted_rows(table: Tensor, first: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
     out = _rows_output(table, first, weights, dtype if kernels.on_gpu(table) else table.dtype)
@@ -49,7 +65,7 @@ def _rows_output(table: Tensor, first: Tensor, weights: Tensor, dtype: torch.dty
 @custom_op("fieldwise::spread_rows", mutates_args=())
 def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, rows: int) -> Tensor:
     """The gradient of `weighted_rows` to a table of `rows` rows."""
-    table_grad = _spread_output(grad, first, weights, rows).zero_()
+    table_grad = _spread_output(grad, first, weights, rows)
     _lookup_kernels(grad).spread_rows(grad, first.contiguous(), weights.contiguous(), table_grad)
     return table_grad
 
@@ -77,7 +93,8 @@ def basis(x: Tensor, above: Tensor, below: Tensor, offsets: Tensor, vectors: Ten
     from encoders.kernels import gpu_basis
 
     out = _basis_output(x, above, below, offsets, vectors, waves)
-    gpu_basis.forward(x.contiguous(), torch.stack([above, below, offsets], dim=1), vectors.contiguous(), waves, out)
+    x, above, below, offsets, vectors = (tensor.contiguous() for tensor in (x, above, below, offsets, vectors))
+    gpu_basis.forward(x, above, below, offsets, vectors, waves, out)
     return out
 
 

@@ -53,6 +53,16 @@ def weighted_rows(table: Tensor, first: Tensor, weights: Tensor) -> Tensor:
     return found.reshape(-1, fields, dim)
 
 
+def interpolate(x: Tensor, edges: Tensor, last: Tensor, heights: Tensor) -> Tensor:
+    """Each field's broken line through `heights` (fields, edges), which is flat beyond its first and last edge.
+
+    The result is compared with bin edges, so every runtime must round it alike. Each operation is therefore done in
+    float64 and rounded on its own: a fused multiply-add can tip a result that lies halfway between two float32s.
+    """
+    index, progress = locate(x.double(), edges.double(), last, extrapolate=False)
+    return weighted_rows(heights.double()[..., None], index, progress[None])[..., 0].to(x.dtype)
+
+
 def basis_weights(x: Tensor, above: Tensor, below: Tensor, offsets: Tensor, waves: bool) -> Tensor:
     x = x[..., None]
     if above is below:

@@ -1,58 +1,132 @@
-"""Compile every Triton kernel for an H100 as training would launch it, which needs no GPU, and describe the code."""
+"""Compile the Triton kernels for the architectures given as arguments, which needs no GPU, and describe the code.
+
+The operators and their launchers run as in training, and Triton specialises each kernel to its arguments as usual.
+Only the driver is a stand-in, and nothing is launched.
+"""
 
 import json
 import re
 import subprocess
+import sys
 import tempfile
+from functools import partial
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import mangle_type
 
-from encoders.kernels import gpu_basis, gpu_lookup
+from encoders import kernels
+from encoders.basis import MAX_FUSED_SIZE
+from encoders.kernels import gpu_basis, gpu_launch, gpu_lookup, ops
+from fieldwise.edges import MAX_BINS
 
-found = []
+MAX_DIM = 1024
+MAX_DEGREE = 7
 
 
-def compile_instead(kernel, grid, *arguments, **constants):
-    given = dict(zip(kernel.arg_names, arguments, strict=False))
-    constants |= {name: 1 for name, value in given.items() if isinstance(value, int) and value == 1}
-    signature = {name: "constexpr" if name in constants else mangle_type(given[name]) for name in kernel.arg_names}
-    aligned = [place for place, value in enumerate(arguments) if isinstance(value, torch.Tensor) or value % 16 == 0]
-    source = ASTSource(kernel, signature, constants, {(place,): [["tt.divisibility", 16]] for place in aligned})
-    code = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
+class Driver:
+    """What Triton asks of a driver before it compiles."""
+
+    def __init__(self, architecture):
+        self.architecture = architecture
+
+    def get_current_device(self):
+        return self.architecture  # Triton keeps its target and its compiled kernels by device
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.architecture, 32)
+
+
+def search(bins, extrapolate, batch=64, fields=32):
+    x, edges = torch.empty(batch, fields), torch.empty(fields, bins + 1)
+    last = torch.empty(fields, dtype=torch.int32)
+    ops.locate(x, edges, last, extrapolate)
+    ops.interpolate(x, edges, last, edges)
+
+
+def lookup(rows, further, dim, dtype=torch.float32, batch=64, fields=32):
+    table, weights = torch.empty(fields, rows, dim), torch.empty(further, batch, fields)
+    first = torch.empty(batch, fields, dtype=torch.int32)
+    grad = ops.weighted_rows(table, first, weights, dtype)
+    ops.spread_rows(grad, first, weights, rows)
+    if further == 1:  # only `deer` learns its weights
+        ops.dot_rows(grad, first, table, further)
+
+
+def basis(bases, dim, waves, batch=64, fields=32):
+    x, lines, vectors = torch.empty(batch, fields), torch.empty(fields, 3, bases), torch.empty(fields, bases, dim)
+    grad = ops.basis(x, *lines.unbind(dim=1), vectors, waves)
+    ops.basis_gradients(grad, x, lines, vectors, waves)
+
+
+CASES = [
+    # The defaults.
+    partial(search, 64, True),
+    partial(lookup, 65, 1, 16),
+    partial(lookup, 129, 1, 4, torch.bfloat16),
+    partial(lookup, 16, 0, 8, torch.bfloat16),
+    partial(basis, 16, 16, False),
+    partial(basis, 32, 16, True),
+    # The least. Triton makes a constant of any argument that is 1.
+    partial(search, 1, False, batch=1, fields=1),
+    partial(lookup, 1, 0, 1, batch=1, fields=1),
+    partial(lookup, 2, 1, 1, torch.bfloat16, batch=1, fields=1),
+    partial(basis, 1, 1, False, batch=1, fields=1),
+    # The most. A table has a row for each edge, and one for a missing value.
+    partial(search, MAX_BINS, True),
+    partial(lookup, MAX_BINS + 2, 1, 1),
+    partial(lookup, MAX_BINS + 2, 1, MAX_DIM),
+    partial(lookup, MAX_BINS + 2, 1, MAX_DIM, torch.bfloat16),
+    partial(basis, MAX_FUSED_SIZE, MAX_FUSED_SIZE, False),
+    partial(basis, MAX_FUSED_SIZE, MAX_FUSED_SIZE, True),
+    # B-splines.
+    *(partial(lookup, MAX_BINS, degree, 16) for degree in range(MAX_DEGREE + 1)),
+    partial(lookup, MAX_DEGREE + 1, MAX_DEGREE, 1),
+    partial(lookup, MAX_BINS, MAX_DEGREE, 4),
+    partial(lookup, MAX_BINS, MAX_DEGREE, MAX_DIM),
+    partial(lookup, MAX_BINS, MAX_DEGREE, MAX_DIM, torch.bfloat16),
+]
+
+
+def describe(compiled):
     with tempfile.NamedTemporaryFile() as file:
-        file.write(code["cubin"])
+        file.write(compiled.asm["cubin"])
         file.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
-    found.append(
-        {
-            "name": kernel.__name__,
-            "atomics": bool(re.search(r"\b(atom|red)\.", code["ptx"])),
-            "tensor_cores": "mma" in code["ptx"],
-            "registers": int(re.search(r"REG:(\d+)", usage)[1]),
-            "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
-        }
-    )
+    ptx = compiled.asm["ptx"]
+    return {
+        "name": compiled.name,
+        "shared": compiled.metadata.shared,
+        "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
+        "tensor_cores": bool(re.search(r"\b(wgmma|mma)\.", ptx)),
+        "tf32": ".tf32" in ptx,
+        # ptxas may fuse a product that names no rounding into the next sum.
+        "fused_float64": bool(re.search(r"\b(fma\.rn|mul)\.f64", ptx)),
+    }
 
 
-gpu_lookup.launch = gpu_basis.launch = compile_instead
-x = torch.empty(64, 32)
-first = x.int()
-gpu_lookup.locate(x, torch.empty(32, 65), first[0], True, first, x)
-for rows, further, dim, dtype in [(65, 1, 16, torch.float32), (129, 1, 4, torch.bfloat16), (16, 0, 8, torch.bfloat16)]:
-    table, weights, out = (
-        torch.empty(32, rows, dim),
-        torch.empty(further, 64, 32),
-        torch.empty(64, 32, dim, dtype=dtype),
-    )
-    gpu_lookup.sum_rows(table, first, weights, out)
-    gpu_lookup.spread_rows(out, first, weights, table)
-gpu_lookup.dot_rows(out, first, table, x[None])
-for bases, waves in [(16, False), (32, True)]:
-    lines, vectors, out = torch.empty(32, 3, bases), torch.empty(32, bases, 16), torch.empty(64, 32, 16)
-    gpu_basis.forward(x, lines, vectors, waves, out)
-    gpu_basis.backward(out, x, lines, vectors, waves)
-print(json.dumps(found))
+def compile_case(case, architecture):
+    found = []
+
+    def compile_instead(kernel, grid, *arguments, **constants):
+        compiled = kernel.warmup(*arguments, grid=grid, **constants)
+        found.append({"case": f"{case.func.__name__}{case.args}", **describe(compiled)})
+
+    triton.runtime.driver.set_active(Driver(architecture))
+    kernels.on_gpu = lambda _: True
+    gpu_launch.capability = lambda _: divmod(architecture, 10)
+    gpu_lookup.launch = gpu_basis.launch = compile_instead
+    case()
+    return found
+
+
+if __name__ == "__main__":
+    by_architecture = {
+        architecture: [kernel for case in CASES for kernel in compile_case(case, int(architecture))]
+        for architecture in sys.argv[1:]
+    }
+    print(json.dumps(by_architecture))
