@@ -22,6 +22,7 @@ _STATISTICS = pa.schema(
     + [(name, pa.string()) for name in ("oddity", "stats_id", "source", "split")]
     + [("source_version", pa.int64())]
 )
+_ROW_GROUP_BYTES = 64 << 20  # a reader holds one row group at a time
 _WRITER = "fieldwise.writer"
 
 
@@ -37,10 +38,9 @@ def write_statistics_table(spark: SparkSession, statistics: Statistics, location
     ]
     # Written here, since rows sent from the driver must fit into one of Spark's messages, and vocabularies may not.
     rows = pa.Table.from_pylist([line | shared for line in lines], _STATISTICS)
-    with storage.writing(f"{location}/part-000000.parquet") as file, pq.ParquetWriter(file, _STATISTICS) as writer:
-        writer.write_table(rows.slice(0, statistics.width))
-        for index in range(statistics.width, len(rows)):  # a row group each, so that a reader holds one vocabulary
-            writer.write_table(rows.slice(index, 1))
+    largest = max((rows.slice(index, 1).nbytes for index in range(statistics.width, len(rows))), default=1)
+    with storage.writing(f"{location}/part-000000.parquet") as file:
+        pq.write_table(rows, file, row_group_size=max(1, _ROW_GROUP_BYTES // largest))
     spark.sql(f"CONVERT TO DELTA parquet.{quoted(hadoop_path(location))} NO STATISTICS")
 
 
