@@ -1,7 +1,8 @@
 """Raw columns of any source as numbers, tokens or labels. Spark, fitting and serving all read through here."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,9 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fieldwise.errors import InputError, did_you_mean, listing
+from fieldwise.python_values import is_mixed, to_arrow, typed_parts
 
 Rows = Any  # a pandas DataFrame, an Arrow table or batch, or a dict of columns
 Column = Any  # an Arrow array, chunked or not
+Tokens = tuple[Column, NDArray[np.intp]]  # the token of each distinct value, and each row's index among them
 
 # In a column of numbers, these can only mean that there is none. Compared in lower case.
 NO_NUMBER = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "\\n")
@@ -24,6 +27,11 @@ _NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|na
 
 
 def column_names(rows: Rows) -> list[str]:
+    """As text, as any file would hold them: pandas numbers the columns of an array."""
+    return [str(label) for label in _column_labels(rows)]
+
+
+def _column_labels(rows: Rows) -> list[Any]:
     if isinstance(rows, pa.Table | pa.RecordBatch):
         return list(rows.schema.names)
     if isinstance(rows, Mapping) or hasattr(rows, "columns"):
@@ -45,8 +53,10 @@ def require_columns(wanted: Iterable[str], present: Sequence[str], place: str) -
 
 def take_columns(rows: Rows, names: Sequence[str]) -> dict[str, Column]:
     """The named columns as Arrow arrays of one length."""
-    require_columns(dict.fromkeys(names), column_names(rows), "the rows")
-    columns = {name: _to_arrow(rows[name], name) for name in names}
+    present = column_names(rows)
+    require_columns(dict.fromkeys(names), present, "the rows")
+    labels = dict(zip(present, _column_labels(rows), strict=True))
+    columns = {name: to_arrow(rows[labels[name]], name) for name in names}
     for name, column in columns.items():
         if len(column) != len(columns[names[0]]):
             raise InputError(
@@ -55,52 +65,94 @@ def take_columns(rows: Rows, names: Sequence[str]) -> dict[str, Column]:
     return columns
 
 
-def _to_arrow(values: Any, name: str) -> Column:
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if isinstance(values, str | bytes) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) != 1:
-        raise InputError(f"Column {name!r} must be a sequence with one value a row, such as [{values!r:.40}].")
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        # Mixed types, or integers past 64 bits: text holds each of them exactly.
-        absent = [v is None or (str(v) in ("nan", "<NA>", "NaT") and not isinstance(v, str)) for v in values]
-        return pa.array([str(value) for value in values], pa.string(), mask=np.array(absent))
+def value_type(column: Column) -> pa.DataType:
+    """The type of a column's values, however they are encoded."""
+    kind = column.type
+    return kind.value_type if isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType) else kind
+
+
+def is_text_type(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
 
 def is_text(column: Column) -> bool:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+    return is_text_type(value_type(column))
 
 
 def is_opaque(column: Column) -> bool:
     """Lists, structs, bytes and UUIDs, which are neither numbers nor text."""
-    tests = (pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
-    return any(test(column.type) for test in tests) or isinstance(column.type, pa.BaseExtensionType)
+    kind = value_type(column)
+    binaries = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary, pa.types.is_binary_view)
+    return pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or any(test(kind) for test in binaries)
+
+
+def _decoded(column: Column) -> Column:
+    """The same values in a layout that all of Arrow's functions take."""
+    kind = column.type
+    if isinstance(kind, pa.DictionaryType):
+        encoded = column.combine_chunks() if isinstance(column, pa.ChunkedArray) and column.num_chunks < 2 else column
+        if isinstance(encoded, pa.ChunkedArray):
+            return pa.chunked_array([_decoded(chunk) for chunk in encoded.chunks])
+        return _decoded(encoded.dictionary).take(encoded.indices)
+    if isinstance(kind, pa.RunEndEncodedType):
+        return _decoded(pc.run_end_decode(column))
+    if isinstance(kind, pa.Decimal32Type | pa.Decimal64Type):
+        return column.cast(pa.decimal128(kind.precision, kind.scale))
+    if pa.types.is_string_view(kind):
+        return column.cast(pa.large_string())
+    return column.cast(pa.large_binary()) if pa.types.is_binary_view(kind) else column
 
 
 def refuse_values(name: str, column: Column, bad: Any, problem: str, remedy: str) -> NoReturn:
     """Raise an error with the column, the count and an example of the values marked `bad`."""
-    found = column.filter(bad)
-    example = found[0].as_py()
+    count = pc.sum(bad).as_py()
+    example = column[pc.index(bad, True).as_py()].as_py()
     raise InputError(
-        f"Column {name!r} has {len(found):,} of {len(column):,} values read that {problem}, "
+        f"Column {name!r} has {count:,} of {len(column):,} values read that {problem}, "
         f"such as {'an empty one' if example is None else format(repr(example), '.80')}. {remedy}"
     )
 
 
 def to_numbers(column: Column, name: str) -> NDArray[np.floating]:
     """Float64 values (float32 stays float32), with NaN for null. Anything that is no number is an error."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+    if is_mixed(column):
+        return numbers_by_type(column, lambda part: to_numbers(part, name))
+    column = _decoded(column)
     kind = column.type
+    if kind in (pa.float32(), pa.float64()):
+        return column.to_numpy(zero_copy_only=False)
     if is_text(column):
-        column = _parse_numbers(column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column, name)
-    elif pa.types.is_temporal(kind) or is_opaque(column):
+        return _parse_numbers(column, name).to_numpy(zero_copy_only=False)
+    if pa.types.is_duration(kind):
+        raise InputError(
+            f"Column {name!r} holds durations, not numbers. Convert them to one unit, such as seconds, "
+            "alike for training and serving, or take the column out of `numeric`."
+        )
+    if pa.types.is_temporal(kind) or is_opaque(column):
         raise InputError(f"Column {name!r} holds {kind}, not numbers. Convert it, or take it out of `numeric`.")
-    elif kind not in (pa.float32(), pa.float64()):
-        column = column.cast(pa.float64(), safe=False)
-    return column.to_numpy(zero_copy_only=False)
+    if pa.types.is_decimal(kind):
+        return _nearest_floats(column)
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def numbers_by_type(mixed: Column, read: Callable[[Column], NDArray[np.floating]]) -> NDArray[np.float64]:
+    """Read the values of each type in a mixed column by themselves."""
+    numbers = np.empty(len(mixed))
+    for part, rows in typed_parts(mixed):
+        numbers[rows] = read(part)
+    return numbers
+
+
+def _nearest_floats(decimals: Column) -> NDArray[np.float64]:
+    """Arrow's own cast rounds twice, which turns -999 into -999.0000000000001 and so misses a sentinel."""
+    if isinstance(decimals, pa.ChunkedArray):
+        decimals = decimals.combine_chunks()
+    kind = decimals.type
+    if pa.types.is_decimal128(kind) and 0 <= kind.scale <= 22:
+        unscaled = decimals.view(pa.decimal128(kind.precision, 0)).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        if not (np.abs(unscaled) >= 2**53).any():
+            return unscaled / float(10**kind.scale)  # both are exact, so the division is the only rounding
+    return decimals.cast(pa.large_string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def _parse_numbers(text: Column, name: str) -> Column:
@@ -132,21 +184,38 @@ def read_numbers(text: Column) -> tuple[Column, Column]:
     return numbers, pc.or_kleene(pc.invert(readable), overflowed)
 
 
-def to_tokens(column: Column, name: str) -> tuple[Column, NDArray[np.intp]]:
+def to_tokens(column: Column, name: str) -> Tokens:
     """A category as text: the token of each distinct value, and each row's place among them.
 
     Null, NaN and empty text all give the token "". Two values may share a token, as 7 and "7.0" do.
     """
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if pa.types.is_nested(column.type):
-        raise InputError(f"Column {name!r} holds {column.type}, but a category is one value a row. Flatten it.")
-    if pa.types.is_null(column.type) or is_text(column):
+    if is_mixed(column):
+        return tokens_by_type(column, lambda part: to_tokens(part, name))
+    column = _decoded(column)
+    kind = column.type
+    if pa.types.is_nested(kind):
+        raise InputError(f"Column {name!r} holds {kind}, but a category is one value a row. Flatten it.")
+    if pa.types.is_null(kind) or is_text(column):
         column = column.cast(pa.large_string())
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind != pa.uuid():
+            raise InputError(f"Column {name!r} holds {kind}, which is no category. Convert it to text or numbers.")
+        column = pa.array([value and str(value) for value in column.to_pylist()], pa.large_string())
     encoded = column.dictionary_encode(null_encoding="encode")
     return _spell(encoded.dictionary, name).fill_null(""), encoded.indices.to_numpy().astype(np.intp)
+
+
+def tokens_by_type(mixed: Column, read: Callable[[Column], Tokens]) -> Tokens:
+    """Read the values of each type in a mixed column by themselves."""
+    tokens = pa.array([], pa.large_string())
+    indices = np.empty(len(mixed), np.intp)
+    for part, rows in typed_parts(mixed):
+        part_tokens, part_indices = read(part)
+        indices[rows] = len(tokens) + part_indices
+        tokens = pa.concat_arrays([tokens, part_tokens])
+    return tokens, indices
 
 
 def to_text(column: Column, name: str) -> Column:
@@ -171,6 +240,11 @@ def _spell(values: Column, name: str) -> Column:
         # In UTC, to the digits that matter, so that no unit or zone changes the token and midnight is its date.
         text = values.cast(pa.timestamp("us"), safe=False).cast(pa.large_string())
         return pc.replace_substring_regex(text, r"( 00:00:00)?\.0+$", "")
+    if pa.types.is_time(values.type):
+        text = values.cast(pa.time64("us"), safe=False).cast(pa.large_string())
+        return pc.replace_substring_regex(text, r"\.0+$", "")
+    if pa.types.is_duration(values.type):
+        return pa.array([_spell_duration(value) for value in values], pa.large_string())
     try:
         text = values.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -185,6 +259,14 @@ def _spell(values: Column, name: str) -> Column:
         for token, spellings in BOOLEANS.items():
             text = pc.replace_substring_regex(text, spellings, token)
     return text
+
+
+def _spell_duration(duration: pa.DurationScalar) -> str | None:
+    """In seconds, to the microsecond, so that no unit changes the token: "90s", "0.25s"."""
+    if not duration.is_valid:
+        return None
+    microseconds = int(Decimal(duration.value).scaleb({"s": 6, "ms": 3, "us": 0, "ns": -3}[duration.type.unit]))
+    return f"{Decimal(microseconds).scaleb(-6).normalize():f}s"
 
 
 def to_choices(column: Column, name: str, choices: Mapping[str, float], remedy: str) -> NDArray[np.float32]:

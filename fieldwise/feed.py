@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.columns import Rows, take_columns, to_numbers
+from fieldwise.columns import Rows, take_columns
 from fieldwise.statistics import Statistics
 
 FEW_ROWS = 64  # from here on, reading each of a category's distinct values once is quicker
@@ -28,24 +28,48 @@ def make_feed(stats: Statistics, rows: Rows) -> dict[str, NDArray[Any]]:
     numeric, categorical = tuple(stats.numeric), tuple(stats.categorical)
     feed: dict[str, NDArray[Any]] = {}
     if numeric:
-        if (numbers := _plain_numbers(rows, numeric)) is None:
-            columns = take_columns(rows, numeric)
-            numbers = np.array([to_numbers(columns[name], name) for name in numeric], np.float64).T
-        feed["numeric"] = numbers
+        feed["numeric"] = _numbers(stats, rows, numeric)
     if categorical:
-        if (text := _plain_text(rows, categorical)) is None:
-            columns = take_columns(rows, categorical)
-            text = np.array([vocabulary.texts(columns[name]) for name, vocabulary in stats.categorical.items()]).T
-        feed["categorical"] = text
+        feed["categorical"] = _tokens(stats, rows, categorical)
     if len(set(map(len, feed.values()))) > 1:
         take_columns(rows, [numeric[0], categorical[0]])  # refuses them by name
     return feed
 
 
+def _numbers(stats: Statistics, rows: Rows, names: Names) -> NDArray[np.float64]:
+    numbers = _plain_numbers(rows, names)
+    if numbers is None:
+        return _numbers_by_column(stats, rows, names)
+    for lookalikes in stats.rules.lookalikes:
+        # Only the column's own type tells whether such a value is a sentinel.
+        is_lookalike = numbers == lookalikes
+        if is_lookalike.any():
+            unclear = np.flatnonzero(is_lookalike.any(axis=0))
+            numbers = np.require(numbers, requirements="W")
+            numbers[:, unclear] = _numbers_by_column(stats, rows, tuple(names[index] for index in unclear))
+    return numbers
+
+
+def _numbers_by_column(stats: Statistics, rows: Rows, names: Names) -> NDArray[np.float64]:
+    columns = take_columns(rows, names)
+    return np.array([stats[name].rule.missing.raw_numbers(columns[name], name) for name in names], np.float64).T
+
+
+def _tokens(stats: Statistics, rows: Rows, names: Names) -> NDArray[np.object_]:
+    text = _plain_text(rows, names)
+    if text is None:
+        columns = take_columns(rows, names)
+        return np.array([vocabulary.texts(columns[name]) for name, vocabulary in stats.categorical.items()]).T
+    for index, spellings in stats.rules.respelt_text.items():
+        if not spellings.knows(text[:, index]):
+            text[:, index] = stats.categorical[names[index]].texts(pa.array(text[:, index], pa.string()))
+    return text
+
+
 def _plain_numbers(rows: Rows, names: Names) -> NDArray[np.float64] | None:
     """None unless every column is there, once, and holds nothing but numbers and nulls."""
     part = _select(rows, names)
-    with suppress(pa.ArrowException, OverflowError):  # Arrow refuses all that it would have to interpret
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):  # Arrow refuses all that it would have to interpret
         if isinstance(part, pa.Table | pa.RecordBatch):
             batches = part.to_batches() if isinstance(part, pa.Table) else [part]
             tensors = [
@@ -75,6 +99,10 @@ def _plain_text(rows: Rows, names: Names) -> NDArray[np.object_] | None:
         part = part.to_numpy(object).T.tolist()
     if not set(map(type, chain(*part))) <= {str, type(None)}:
         return None
+    try:
+        "".join(filter(None, chain(*part))).encode()
+    except UnicodeEncodeError:
+        return None  # to be refused by name
     return np.array([[value or "" for value in column] for column in part], object).T
 
 
@@ -96,6 +124,6 @@ def _select(rows: Rows, names: Names) -> Any:
 
 @lru_cache(maxsize=16)
 def _places(present: Names, names: Names) -> list[int] | None:
-    place_of = {name: place for place, name in enumerate(present)}
+    place_of = {str(name): place for place, name in enumerate(present)}
     is_clear = len(place_of) == len(present) and place_of.keys() >= set(names)
     return [place_of[name] for name in names] if is_clear else None

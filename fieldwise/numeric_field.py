@@ -110,6 +110,7 @@ class NumericField:
             "rank_error": self.summary.error / max(self.count, 1),
             "oddity": self.oddity,
             "sentinels": list(self.rule.missing.sentinels),
+            "rounded_sentinels": list(self.rule.missing.rounded),
             "fill": self.rule.missing.fill,
             "edges": self.bucket_edges.tolist(),
         }

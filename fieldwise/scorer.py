@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Self
 
@@ -10,28 +11,36 @@ import onnxruntime
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise import storage
 from fieldwise.bundle import GRAPH, Bundle
-from fieldwise.columns import Rows, take_columns
+from fieldwise.columns import Column, Rows, take_columns, to_text
 from fieldwise.errors import InputError
 from fieldwise.feed import make_feed
+from fieldwise.processes import keep_after_fork
+from fieldwise.python_values import is_mixed
 from fieldwise.statistics import Statistics
-from fieldwise.views import ID, SCORE, STATS_ID, as_column, view_fields
+from fieldwise.views import ID, SCORE, STATS_ID, as_column, raw_numbers, view_fields
 
 # Bounds the memory of one call to the graph, whatever the size of the request.
 CELLS_PER_CALL = 1 << 17
 
 
 class Scorer:
-    """A loaded bundle. One instance can be shared between threads."""
+    """A loaded bundle. One instance can be shared between threads, or pickled for another process."""
 
     def __init__(self, bundle: Bundle, threads: int = 0) -> None:
+        self._bundle = bundle
+        self._threads = threads
         self.statistics: Statistics = bundle.statistics
         self.fields = self.statistics.fields
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(bundle.files[GRAPH], options, ["CPUExecutionProvider"])
+        keep_after_fork(self._session)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The bundle's files travel too, since its folder may be gone or on another host."""
+        return type(self), (replace(self._bundle), self._threads)  # a copy holds nothing that is cached
 
     @classmethod
     def load(cls, bundle: str | os.PathLike[str], threads: int = 0) -> Self:
@@ -41,9 +50,7 @@ class Scorer:
     @classmethod
     def current(cls, output: str | os.PathLike[str], threads: int = 0) -> Self:
         """Load the model that is published under a config's `output`."""
-        from fieldwise.releases import current_bundle
-
-        return cls.load(current_bundle(storage.absolute(output)), threads)
+        return cls(Bundle.current(output), threads)
 
     def predict(self, rows: Rows) -> NDArray[np.float64]:
         """One probability a row. `rows` is a pandas DataFrame, an Arrow table or a dict of columns."""
@@ -61,7 +68,18 @@ class Scorer:
             raise InputError(
                 f"A log needs the name {taken.pop()!r} for itself, but a field or key has it. Rename that."
             )
-        return pa.table(columns | logged)
+        return pa.table({name: self._in_one_type(name, column) for name, column in columns.items()} | logged)
+
+    def _in_one_type(self, name: str, column: Column) -> Column:
+        """No file format holds values of several types in one column, so such a column is logged as it was read."""
+        stats = self.statistics
+        if not is_mixed(column):
+            return column
+        if name in stats.numeric:
+            return as_column(raw_numbers(stats[name], column), pa.float64())
+        if name in stats.categorical:
+            return pa.array(stats.categorical[name].texts(column), pa.string())
+        return to_text(column, name)
 
     def run(self, rows: Rows, outputs: Sequence[str]) -> list[NDArray[Any]]:
         """Any of the graph's outputs: `probability`, `inputs`, `ids` and `embeddings`."""

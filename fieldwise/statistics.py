@@ -24,14 +24,14 @@ from fieldwise.summary import Summary
 from fieldwise.transform import MissingRule, NumericRule, Transform
 from fieldwise.vocabulary import Vocabulary, count_tokens
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DOCUMENT = "statistics.json"
 SUMMARIES = "summaries.parquet"
 CONVENTIONS = {
     "variance": "population",
     "bins": "closed on the right; the first bin is closed on both sides",
     "input": "float32(clip(float64(x) - center, -1e37, 1e37)); NaN where missing",
-    "missing": "null, NaN, the infinities and the sentinels; replaced by `fill` where that is set",
+    "missing": "null, NaN, the infinities, the sentinels and their roundings; replaced by `fill` where that is set",
     "ids": "0 missing or empty, 1 unseen, then the tokens in order, or 2 + murmur3_32(utf8, seed 42) % buckets",
 }
 READ_AS_MISSING = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "<NA>"}
@@ -58,7 +58,8 @@ class Statistics:
     ) -> Self:
         """Fit in memory on all of `rows`. `settings` are the keys of a config's `statistics` section."""
         options = validated(StatisticsSettings, settings)
-        plan = plan_fields(column_names(rows), numeric, categorical, options, barred={"label": label})
+        label = None if label is None else str(label)
+        plan = plan_fields(column_names(rows), _as_names(numeric), _as_names(categorical), options, {"label": label})
         columns = take_columns(rows, [*plan.names, *([label] if label else [])])
         positive = np.flatnonzero(Label(label).read(columns)) if label else None
         return cls.assemble(
@@ -68,7 +69,11 @@ class Statistics:
             summaries={
                 name: Summary.of(rule.read(columns[name], name), positive) for name, rule in plan.numeric.items()
             },
-            token_counts={name: count_tokens(columns[name], name) for name in plan.categorical},
+            token_counts={
+                name: count_tokens(columns[name], name, hashed=bool(buckets))
+                for name, buckets in plan.categorical.items()
+            },
+            rounded={name: rule.lookalikes_in(columns[name]) for name, rule in plan.numeric.items()},
             origin={},
         )
 
@@ -80,12 +85,16 @@ class Statistics:
         positives: int | None,
         summaries: Mapping[str, Summary],
         token_counts: Mapping[str, pa.Table],
+        rounded: Mapping[str, Sequence[float]],
         origin: Mapping[str, Any],
     ) -> Self:
-        """Finish a fit, whether Spark or `fit` did the counting."""
+        """Finish a fit, whether Spark or `fit` did the counting. `rounded` is `MissingRule.rounded`, by field."""
         if not rows:
             raise InputError("There are no train rows to fit statistics on. Check `split` and `source.where`.")
-        numeric = {name: NumericField.fit(name, summaries[name], rule) for name, rule in plan.numeric.items()}
+        numeric = {
+            name: NumericField.fit(name, summaries[name], rule.with_rounded(rounded.get(name, ())))
+            for name, rule in plan.numeric.items()
+        }
         categorical = {
             name: replace(
                 Vocabulary.from_counts(name, token_counts[name], plan.min_count, plan.max_size, buckets),
@@ -113,10 +122,11 @@ class Statistics:
 
     def frozen_to(self, earlier: Self, max_size: int) -> Self:
         """These fields, with the statistics that `earlier` has of them, and any new categories appended."""
-        numeric = {
-            name: old if (old := earlier.numeric.get(name)) and old.rule.missing == field.rule.missing else field
-            for name, field in self.numeric.items()
-        }
+        numeric = dict(self.numeric)
+        for name, current in self.numeric.items():
+            old = earlier.numeric.get(name)
+            if old and old.rule.missing.with_rounded(()) == current.rule.missing.with_rounded(()):
+                numeric[name] = old
         categorical = dict(self.categorical)
         for name, field in self.categorical.items():
             if field.continues(earlier.categorical.get(name)):
@@ -135,7 +145,7 @@ class Statistics:
         """A hash of the content: equal statistics have equal ids, wherever they came from."""
         return storage.digest(
             [self.rows, self.positives],
-            [asdict(field.rule) for field in self.numeric.values()],
+            [_rule_for_id(field.rule) for field in self.numeric.values()],
             *(field.summary.to_bytes() for field in self.numeric.values()),
             *(vocabulary.describe() | {"name": name} for name, vocabulary in self.categorical.items()),
         )
@@ -185,7 +195,9 @@ class Statistics:
             "rows": self.rows,
             "positives": self.positives,
             "numeric": {name: field.describe() for name, field in self.numeric.items()},
-            "categorical": {name: field.describe() for name, field in self.categorical.items()},
+            "categorical": {
+                name: field.describe() | {"forms": field.forms} for name, field in self.categorical.items()
+            },
         }
         summaries = pa.array([field.summary.to_bytes() for field in self.numeric.values()], pa.large_binary())
         sink = pa.BufferOutputStream()
@@ -202,7 +214,7 @@ class Statistics:
             summaries = pq.ParquetFile(pa.BufferReader(content)).read()["summary"]
             numeric = {
                 name: NumericField(
-                    NumericRule(name, field["center"], MissingRule(tuple(field["sentinels"]), field["fill"])),
+                    NumericRule(name, field["center"], _stored_rule(field)),
                     Summary.from_bytes(summary.as_py()),
                 )
                 for (name, field), summary in zip(document["numeric"].items(), summaries, strict=True)
@@ -216,6 +228,7 @@ class Statistics:
                     f["buckets"],
                     f["rows"],
                     tuple(f["markers"]),
+                    tuple(f.get("forms", ())),
                 )
                 for name, f in document["categorical"].items()
             }
@@ -235,3 +248,26 @@ class Statistics:
         """Read what `save` or the `stats` job wrote, or the statistics of a bundle."""
         location = storage.absolute(folder)
         return cls.from_files(lambda name: storage.read_bytes(f"{location}/{name}"), location)
+
+
+def _as_names(entries: Sequence[Any]) -> Sequence[str]:
+    """A bare name is left for `plan_fields` to refuse."""
+    return entries if isinstance(entries, str) else [str(entry) for entry in entries]
+
+
+def _stored_rule(field: Mapping[str, Any]) -> MissingRule:
+    rule = MissingRule(tuple(field["sentinels"]), field["fill"])
+    return rule.with_rounded(field.get("rounded_sentinels", _rounded_in_format_1(rule)))
+
+
+def _rounded_in_format_1(rule: MissingRule) -> tuple[float, ...]:
+    """That format took every column for float32."""
+    return tuple(rule.with_rounded(()).lookalikes(pa.float32()))
+
+
+def _rule_for_id(rule: NumericRule) -> dict[str, Any]:
+    """A rule that format 1 could hold keeps the id that it had there."""
+    described = asdict(rule)
+    if rule.missing.rounded == _rounded_in_format_1(rule.missing):
+        del described["missing"]["rounded"]
+    return described

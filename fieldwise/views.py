@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.columns import Column, to_numbers
+from fieldwise.columns import Column
 from fieldwise.numeric_field import NumericField
 from fieldwise.statistics import Statistics
 from fieldwise.transform import narrow
@@ -18,6 +18,11 @@ NUMERIC_VIEWS = {"input": pa.float32(), "z": pa.float32(), "bucket": pa.int32(),
 
 def column_name(field: str, view: str) -> str:
     return f"{field}__{view}"
+
+
+def raw_numbers(field: NumericField, column: Column) -> NDArray[np.floating]:
+    """What `numeric_view` starts from."""
+    return field.rule.missing.raw_numbers(column, field.name)
 
 
 def numeric_view(field: NumericField, view: str, raw: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -50,6 +55,6 @@ def view_columns(stats: Statistics, columns: Mapping[str, Column], views: Collec
     return [
         pa.array(stats.categorical[name].ids(columns[name]))
         if view == ID
-        else as_column(numeric_view(stats[name], view, to_numbers(columns[name], name)), field.type)
+        else as_column(numeric_view(stats[name], view, raw_numbers(stats[name], columns[name])), field.type)
         for (name, view), field in view_fields(stats, views).items()
     ]

@@ -1,9 +1,9 @@
 """The ids of one categorical field."""
 
 import logging
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,22 +13,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fieldwise.columns import Column, is_text, to_tokens
-from fieldwise.errors import InputError, listing
+from fieldwise.columns import Column, Tokens, to_tokens, tokens_by_type, value_type
+from fieldwise.python_values import is_mixed
+from fieldwise.spellings import HashedSpellings, VocabularySpellings, form_of
 
 MISSING_ID = 0  # null, NaN and empty text
 UNSEEN_ID = 1  # not in the vocabulary: new, too rare, or past the size cap
 FIRST_ID = 2
 HASH_SEED = 42
 PADDED_NUMBER = "^0+([1-9][0-9]{0,17}|0)$"
+FORM_SAMPLE = 256  # the distinct tokens of a block that show how a hashed field is spelt
 
 TOKEN_COUNTS = pa.schema([("token", pa.large_string()), ("count", pa.int64())])
 
 
-def count_tokens(column: Column, name: str) -> pa.Table:
-    """Each token with its count. A token may occur more than once, and "" counts the missing values."""
+def count_tokens(column: Column, name: str, hashed: bool = False) -> pa.Table:
+    """Each token with its count. A token may occur more than once, and "" counts the missing values.
+
+    A hashed field keeps no tokens, so the forms of some are counted in their place.
+    """
     tokens, places = to_tokens(column, name)
-    return pa.table([tokens, np.bincount(places, minlength=len(tokens))], schema=TOKEN_COUNTS)
+    counts = pa.table([tokens, np.bincount(places, minlength=len(tokens))], schema=TOKEN_COUNTS)
+    if not hashed:
+        return counts
+    forms = Counter[str]()
+    for counted in counts.slice(0, FORM_SAMPLE).to_pylist():
+        if form := form_of(counted["token"]):
+            forms[form] += counted["count"]
+    missing = counts.filter(pc.field("token") == "")
+    return pa.concat_tables([missing, pa.table([list(forms), list(forms.values())], schema=TOKEN_COUNTS)])
 
 
 log = logging.getLogger(__name__)
@@ -45,15 +58,16 @@ class Vocabulary:
     buckets: int | None = None
     rows: int = 0  # that it was counted on
     markers: tuple[str, ...] = ()  # tokens that mean missing
+    forms: tuple[str, ...] = field(default=(), compare=False)  # how a hashed field's train tokens were spelt
 
     @classmethod
     def from_counts(cls, name: str, counts: pa.Table, min_count: int, max_size: int, buckets: int | None) -> Self:
         totals = counts.group_by("token").aggregate([("count", "sum")])
         is_missing = pc.field("token") == ""
         missing = sum(totals.filter(is_missing)["count_sum"].to_pylist())
-        if buckets:
-            return cls(name, missing, buckets=buckets)
         frequent = totals.filter(~is_missing & (pc.field("count_sum") >= min_count))
+        if buckets:
+            return cls(name, missing, buckets=buckets, forms=tuple(sorted(frequent["token"].to_pylist())))
         kept = frequent.sort_by([("count_sum", "descending"), ("token", "ascending")]).slice(0, max_size)
         return cls(name, missing, tuple(kept["token"].to_pylist()), tuple(kept["count_sum"].to_pylist()))
 
@@ -81,25 +95,21 @@ class Vocabulary:
             )
         return replace(self, tokens=self.tokens + new, counts=self.counts + (0,) * len(new))
 
-    def read(self, column: Column) -> tuple[Column, NDArray[np.intp]]:
-        """Like `to_tokens`, but a number finds its token however training spelt it: pandas reads "007" as 7."""
+    def read(self, column: Column) -> Tokens:
+        """Like `to_tokens`, but a value finds its token however training spelt it: pandas reads "007" as 7."""
+        if is_mixed(column):
+            return tokens_by_type(column, self.read)
         tokens, places = to_tokens(column, self.name)
+        tokens = self.spellings.respell(tokens, value_type(column))
         if self.markers:
             tokens = pc.if_else(pc.is_in(tokens, pa.array(self.markers, tokens.type)), "", tokens)
-        if is_text(column) or not self._spellings:
-            return tokens, places
-        spellings = [self._spellings.get(token, [token]) for token in tokens.to_pylist()]
-        if unclear := next((options for options in spellings if len(options) > 1), None):
-            raise InputError(
-                f"Column {self.name!r} came as numbers, but training told {listing(unclear)} apart. Pass it as text."
-            )
-        return pa.array([options[0] for options in spellings], pa.large_string()), places
+        return tokens, places
 
     def texts(self, column: Column) -> NDArray[np.object_]:
         tokens, places = self.read(column)
         return tokens.to_numpy(zero_copy_only=False)[places]
 
-    def comparable(self, column: Column) -> tuple[Column, NDArray[np.intp]]:
+    def comparable(self, column: Column) -> Tokens:
         """Like `read`, but outside the vocabulary, where nothing tells how a number was spelt, "007" is 7."""
         tokens, places = self.read(column)
         unpadded = pc.replace_substring_regex(tokens, PADDED_NUMBER, r"\1")
@@ -125,14 +135,11 @@ class Vocabulary:
         return pa.array(self.tokens, pa.large_string())
 
     @cached_property
-    def _spellings(self) -> dict[str, list[str]]:
-        """For a number whose own token is not in the vocabulary, the tokens that spell it another way."""
-        padded = r"^[+-]?([0-9]{1,15}(\.[0-9]*)?|\.[0-9]+)$"
-        texts = self._token_array.filter(pc.match_substring_regex(self._token_array, padded))
-        tokens, places = to_tokens(texts.cast(pa.float64()), self.name)
-        known = set(self.tokens)
-        spellings = defaultdict(list)
-        for text, token in zip(texts.to_pylist(), tokens.take(places).to_pylist(), strict=True):
-            if token not in known:
-                spellings[token].append(text)
-        return dict(spellings)
+    def spellings(self) -> VocabularySpellings | HashedSpellings:
+        if self.buckets:
+            return HashedSpellings(self.name, self.forms)
+        return VocabularySpellings(self.name, self.tokens, self.markers)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, which would multiply what Spark sends to its tasks."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}

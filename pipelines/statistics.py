@@ -1,14 +1,15 @@
 """Fit statistics in one scan: a summary of each numeric field, and the counts of each category."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession, Window
@@ -22,15 +23,17 @@ from fieldwise.shards import SPLITS
 from fieldwise.split import TRAIN, Split
 from fieldwise.statistics import Statistics
 from fieldwise.summary import Summary, SummaryTree
-from fieldwise.vocabulary import count_tokens
+from fieldwise.vocabulary import TOKEN_COUNTS, count_tokens
+from pipelines.gather import gather
 from pipelines.scan import Batches, Table
 from pipelines.session import hadoop_path, literal_path
-from pipelines.summaries import FAN_IN, SUMMARY_LINES, merge_summaries, summary_lines
+from pipelines.summaries import FAN_IN, SUMMARY_LINES, merge_summaries, summary_lines, take_results
 
 LINES = "lines"
 # A line is either a numeric field's summary or a categorical field's token with its count.
 _LINES = pa.schema([*SUMMARY_LINES, ("token", pa.string()), ("count", pa.int64())])
 _SIDES = -1  # the summary of the rows' split codes, which counts each split's rows and positives
+_FIRST_ROUNDED = -2  # from here down, for each numeric field, what its column's type makes of the sentinels
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,13 @@ def store_summary(table: Table, fields: FieldPlan, label: Label, folder: str, or
         if fields.categorical:
             totals = _token_totals(lines).withColumn("task", F.lit(order))
             totals.write.mode("append").parquet(hadoop_path(f"{folder}/{LINES}"))
-    stored = [{"field": place, "task": order, "summary": own.to_bytes()} for place, own in summaries.items()]
-    with storage.writing(f"{folder}/{LINES}/summaries.parquet") as file:
-        pq.write_table(pa.Table.from_pylist(stored, _LINES), file, compression="zstd", write_statistics=False)
+    with (
+        storage.writing(f"{folder}/{LINES}/summaries.parquet") as file,
+        pq.ParquetWriter(file, _LINES, compression="zstd", write_statistics=False) as writer,
+    ):
+        # In small row groups, of which Spark's reader holds one at a time.
+        for batch in summary_lines(summaries.items(), order, _LINES):
+            writer.write_batch(batch)
     return summaries[_SIDES].count
 
 
@@ -95,6 +102,11 @@ def _fit(lines: DataFrame, tasks: float, fields: FieldPlan, origin: Mapping[str,
         positives=int(sides.positives[sides.values == TRAIN].sum()),
         summaries={name: summaries[place] for place, name in enumerate(fields.numeric)},
         token_counts=dict(zip(fields.categorical, counts, strict=True)),
+        rounded={
+            name: summaries[_FIRST_ROUNDED - index].values.tolist()
+            for index, name in enumerate(fields.numeric)
+            if _FIRST_ROUNDED - index in summaries
+        },
         origin=origin,
     )
     return Fit(statistics, rows)
@@ -112,7 +124,7 @@ def count_values(table: Table, columns: Sequence[str], numeric: Collection[str],
 
 
 def _summarise(fields: FieldPlan, label: Label, split: Split | None, task: int, blocks: Iterator[pa.Table]) -> Batches:
-    trees = {place: SummaryTree(FAN_IN) for place in range(_SIDES, len(fields.numeric))}
+    trees: dict[int, SummaryTree] = defaultdict(lambda: SummaryTree(FAN_IN))
     for block in blocks:
         sides, labels = split.assign(block) if split else np.full(len(block), TRAIN), label.read(block)
         trees[_SIDES].add(Summary.of(sides.astype(np.float32), np.flatnonzero(labels)))
@@ -120,11 +132,12 @@ def _summarise(fields: FieldPlan, label: Label, split: Split | None, task: int, 
         positive = np.flatnonzero(labels[train])
         for place, (name, missing) in enumerate(fields.numeric.items()):
             trees[place].add(Summary.of(missing.read(block[name], name).take(train, mode="clip"), positive))
+            if rounded := missing.lookalikes_in(block[name]):
+                trees[_FIRST_ROUNDED - place].add(Summary.of(np.array(rounded)))
         for place, (name, buckets) in enumerate(fields.categorical.items()):
-            counts = count_tokens(block[name].take(train), name)
-            yield _token_lines(place, task, counts.filter(pc.field("token") == "") if buckets else counts)
+            yield _token_lines(place, task, count_tokens(block[name].take(train), name, hashed=bool(buckets)))
 
-    yield from summary_lines(trees, task, _LINES)
+    yield from summary_lines(take_results(trees), task, _LINES)
 
 
 def _token_lines(field: int, task: int, counts: pa.Table) -> pa.RecordBatch:
@@ -144,5 +157,7 @@ def _top_tokens(lines: DataFrame, fields: int, min_count: int, most: int) -> lis
     is_missing = F.col("token") == ""
     rank = F.row_number().over(Window.partitionBy("field").orderBy(is_missing.desc(), F.desc("count"), "token"))
     frequent = _token_totals(lines).where(is_missing | (F.col("count") >= min_count)).withColumn("rank", rank)
-    top = frequent.where(F.col("rank") <= most + 1).toArrow()
-    return [top.filter(pc.field("field") == place).select(["token", "count"]) for place in range(fields)]
+    top = gather(frequent.where(F.col("rank") <= most + 1).drop("rank"), ["field", "token"], large_column="token")
+    top = top.cast(pa.schema([("field", pa.int32()), *TOKEN_COUNTS])).sort_by("field")
+    bounds = np.searchsorted(top["field"].to_numpy(), np.arange(fields + 1))
+    return [top.slice(start, end - start).drop_columns("field") for start, end in pairwise(bounds)]
