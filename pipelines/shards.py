@@ -2,12 +2,17 @@
 
 Each row draws a place in [0, 1). A file holds one range of places, in order, so the files together are one random
 permutation. Rows cross Spark's shuffle in runs of many, as opaque bytes.
+
+Held-out rows of one group share a place, so one range may hold far more than a file's worth. It is then cut into files.
 """
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,7 +24,7 @@ from fieldwise import storage
 from fieldwise.errors import FieldwiseError
 from fieldwise.hashing import to_unit
 from fieldwise.packing import Packer
-from fieldwise.shards import SPLITS, Packed, ShardFile, raw_sample_path, write_shard_file
+from fieldwise.shards import SAMPLE_ROW, SPLITS, Packed, ShardFile, raw_sample_path, write_shard_file
 from fieldwise.split import TRAIN, Split
 from pipelines.scan import Batches, Table
 
@@ -43,9 +48,16 @@ class _Plan:
     keep_negatives: float
     files: list[int]  # by split
     sample_shares: list[float]  # by split
+    file_bytes: int
 
     def first_target(self, side: int) -> int:
         return len(SPLITS) + sum(self.files[:side])
+
+    def is_thinned(self, side: int) -> bool:
+        return side == TRAIN and self.keep_negatives < 1
+
+    def is_grouped(self, side: int) -> bool:
+        return side != TRAIN and self.packer.layout.grouped
 
 
 def write_shards(
@@ -60,17 +72,19 @@ def write_shards(
         keep_negatives,
         files=[max(1, math.ceil(rows[name] * packer.layout.words * 4 / FILE_BYTES)) for name in SPLITS],
         sample_shares=[sample / max(rows[name], 1) for name in SPLITS],
+        file_bytes=FILE_BYTES,
     )
     scan = source.scan([*packer.columns, *split.columns], [rule.name for rule in packer.transform.numeric])
     runs = scan.map(lambda task, blocks: _pack(plan, task, blocks), _RUNS)
     by_target = runs.repartitionById(plan.first_target(len(SPLITS)), "target")
-    written = by_target.mapInArrow(lambda batches: _write(plan, batches), "file string").collect()
-    files = sorted((ShardFile.from_json(json.loads(line["file"])) for line in written), key=lambda file: file.path)
+    written = by_target.mapInArrow(lambda batches: _write(plan, batches), "target long, part long, file string")
+    in_order = sorted(written.collect(), key=lambda row: (row["target"], row["part"]))
+    files = [ShardFile.from_json(json.loads(row["file"])) for row in in_order]
+    files.sort(key=lambda file: file.split)
 
-    for name in SPLITS[keep_negatives < 1 :]:
-        if (packed := sum(group.rows for file in files if file.split == name for group in file.row_groups)) != rows[
-            name
-        ]:
+    for side, name in enumerate(SPLITS):
+        packed = sum(group.rows for file in files if file.split == name for group in file.row_groups)
+        if packed != rows[name] and not plan.is_thinned(side):
             raise FieldwiseError(
                 f"The statistics counted {rows[name]:,} {name} rows, but {packed:,} were read for the shards. "
                 "The source changed in between; run the job again."
@@ -86,22 +100,34 @@ def _pack(plan: _Plan, task: int, blocks: Iterator[pa.Table]) -> Batches:
         sides, packed = plan.split.assign(block), plan.packer.pack(block)
         for side, generator in enumerate(generators):
             chosen = np.flatnonzero(sides == side)
-            if side == TRAIN and plan.keep_negatives < 1:
+            share = plan.sample_shares[side]
+            if plan.is_thinned(side):
                 is_positive = packed[chosen, layout.LABEL] != 0
-                chosen = chosen[is_positive | (generator.random(len(chosen)) < plan.keep_negatives)]
-            places = generator.random(len(chosen))
-            if side != TRAIN and layout.grouped:
+                is_kept = is_positive | (generator.random(len(chosen)) < plan.keep_negatives)
+                share *= len(chosen) / max(is_kept.sum(), 1)
+                chosen = chosen[is_kept]
+            draws = generator.random(len(chosen))
+            places = draws
+            if plan.is_grouped(side):
                 # A group's rows lie together, so that its AUC needs no memory of other groups.
                 groups = layout.groups(packed)[chosen]
-                places = np.where(groups != 0, to_unit(groups), places)
+                places = np.where(groups != 0, to_unit(groups), draws)
+            if len(sampled := np.flatnonzero(draws < share)):
+                sample = _sample(plan, side, block, packed, chosen[sampled])
+                yield pa.record_batch([[side], [task], [sent], [draws[sampled].tobytes()], [sample]], schema=_RUNS)
             order = np.argsort(places, kind="stable")
             chosen, places = chosen[order], places[order]
-            if sampled := int(np.searchsorted(places, plan.sample_shares[side])):
-                raw = _serialise(block.select(plan.packer.fields).take(chosen[:sampled]))
-                yield pa.record_batch([[side], [task], [sent], [places[:sampled].tobytes()], [raw]], schema=_RUNS)
             targets = plan.first_target(side) + (places * plan.files[side]).astype(np.int32)
             yield from _runs(packed, chosen, places, targets, task, sent)
             sent += len(chosen)
+
+
+def _sample(plan: _Plan, side: int, block: pa.Table, packed: Packed, rows: NDArray[np.intp]) -> bytes:
+    """The raw values of some rows. Unless those will be their split's first rows, their packed form goes with them."""
+    raw = block.select(plan.packer.fields).take(rows)
+    if plan.is_grouped(side) or plan.is_thinned(side):
+        raw = raw.append_column(SAMPLE_ROW, _as_binary(packed[rows], np.arange(len(rows) + 1)))
+    return _serialise(raw)
 
 
 def _runs(
@@ -132,27 +158,75 @@ def _as_binary(rows: NDArray[Any], bounds: NDArray[np.intp]) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, offsets, pa.py_buffer(rows)])
 
 
+@dataclass(frozen=True)
+class _Run:
+    """Rows that one task sent to one target together."""
+
+    target: int
+    sender: tuple[int, int]  # the task, and the rows that it had sent before
+    places: NDArray[np.float64]
+    content: pa.Buffer
+
+
+def _received(batches: Batches) -> Iterator[_Run]:
+    for batch in batches:
+        for target, task, sent, places, rows in zip(*batch.columns, strict=True):
+            sender = (task.as_py(), sent.as_py())
+            yield _Run(target.as_py(), sender, np.frombuffer(places.as_py(), np.float64), rows.as_buffer())
+
+
 def _write(plan: _Plan, batches: Batches) -> Batches:
-    if not (received := [batch for batch in batches if len(batch)]):
+    runs = _received(batches)
+    if (first := next(runs, None)) is None:
         return
-    # Spark delivers runs in any order; a retried task must write the same file.
-    runs = pa.Table.from_batches(received).sort_by([("task", "ascending"), ("run", "ascending")])
-    del received
-    target = runs["target"][0].as_py()
-    order = np.argsort(np.frombuffer(b"".join(runs["places"].to_pylist()), np.float64), kind="stable")
-    if target < len(SPLITS):
-        raw = pa.concat_tables(pa.ipc.open_stream(part).read_all() for part in runs["rows"].to_pylist())
-        with storage.writing(raw_sample_path(plan.table, SPLITS[target])) as file:
-            pq.write_table(raw.take(order[: 2 * SAMPLE_ROWS]), file, compression="zstd", write_page_checksum=True)
+    if first.target < len(SPLITS):
+        _write_sample(plan, [first, *runs])
         return
-    side = max(side for side in range(len(SPLITS)) if plan.first_target(side) <= target)
-    words = plan.packer.layout.words
-    packed = np.concatenate([np.frombuffer(run.as_buffer(), np.int32) for run in runs["rows"]]).reshape(-1, words)[
-        order
-    ]
-    del runs
-    written = write_shard_file(plan.table, SPLITS[side], target - plan.first_target(side), packed)
-    yield pa.record_batch({"file": [json.dumps(asdict(written))]})
+    side = max(side for side in range(len(SPLITS)) if plan.first_target(side) <= first.target)
+    with ExitStack() as scratch:
+        rows, order = _hold_rows(plan, chain([first], runs), scratch)
+        parts = 1 if rows.nbytes <= 2 * plan.file_bytes else min(math.ceil(rows.nbytes / plan.file_bytes), len(rows))
+        for part, chosen in enumerate(np.array_split(order, parts)):
+            number = part * plan.files[side] + first.target - plan.first_target(side)
+            written = write_shard_file(plan.table, SPLITS[side], number, rows[chosen])
+            yield pa.record_batch({"target": [first.target], "part": [part], "file": [json.dumps(asdict(written))]})
+
+
+def _hold_rows(plan: _Plan, runs: Iterable[_Run], scratch: ExitStack) -> tuple[Packed, NDArray[np.intp]]:
+    """The rows as they arrived, and their order. Past two files' worth, they wait on local disk, not in memory."""
+    senders, places, contents = [], [], []
+    held_bytes = 0
+    spill = None
+    for run in runs:
+        senders.append(run.sender)
+        places.append(run.places)
+        contents.append(run.content)
+        held_bytes += run.content.size
+        if held_bytes > 2 * plan.file_bytes:
+            spill = spill or scratch.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            spill.writelines(contents)
+            contents.clear()
+    if spill:
+        spill.flush()
+        words = np.asarray(np.memmap(spill, np.int32, mode="r"))
+    else:
+        words = np.concatenate([np.frombuffer(content, np.int32) for content in contents])
+    return words.reshape(-1, plan.packer.layout.words), _order(senders, places)
+
+
+def _order(senders: list[tuple[int, int]], places: list[NDArray[np.float64]]) -> NDArray[np.intp]:
+    """Rows by their places, and ties by sender: runs arrive in any order, and a retry must write the same file."""
+    bounds = np.cumsum([0, *map(len, places)])
+    by_sender = sorted(range(len(senders)), key=senders.__getitem__)
+    rows = np.concatenate([np.arange(bounds[run], bounds[run + 1]) for run in by_sender])
+    return rows[np.argsort(np.concatenate(places)[rows], kind="stable")]
+
+
+def _write_sample(plan: _Plan, runs: list[_Run]) -> None:
+    raw = pa.concat_tables(pa.ipc.open_stream(run.content).read_all() for run in runs)
+    order = _order([run.sender for run in runs], [run.places for run in runs])
+    with storage.writing(raw_sample_path(plan.table, SPLITS[runs[0].target])) as file:
+        pq.write_table(raw.take(order[: 2 * SAMPLE_ROWS]), file, compression="zstd", write_page_checksum=True)
 
 
 def _serialise(rows: pa.Table) -> bytes:
