@@ -1,7 +1,6 @@
 """The command line, one module a job, and `run_job` to call one from Python."""
 
 import os
-import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -40,16 +39,20 @@ def run_job(
     from fieldwise.config import load_config
     from fieldwise.errors import FieldwiseError, InputError, did_you_mean
     from fieldwise.s3 import without_instance_metadata
+    from jobs.user_modules import importing_beside
     from jobs.workspace import Workspace
 
     if name not in JOBS:
         raise InputError(f"There is no job {name!r}. {did_you_mean(name, JOBS)}")
     overrides = [*overrides, *_window_overrides(arguments)]
-    if (folder := os.path.dirname(os.path.abspath(config))) not in sys.path:
-        sys.path.append(folder)  # a user's own encoder or backbone may lie beside the config
     locations = [value for value in arguments.values() if isinstance(value, str)]
     try:
-        with without_instance_metadata(), Workspace(load_config(config, overrides), spark, locations) as workspace:
+        loaded = load_config(config, overrides)
+        with (
+            without_instance_metadata(),
+            importing_beside(config, loaded),
+            Workspace(loaded, spark, locations) as workspace,
+        ):
             return import_module(f"jobs.{name}").run(workspace, **arguments)
     except OSError as error:
         raise FieldwiseError(str(error)) from error
