@@ -1,5 +1,6 @@
 """Name the likely cause of a mismatch: the first explanation that fits every row of the evidence."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from fieldwise.findings import ROUNDINGS, Evidence, Values, agrees
 from fieldwise.numeric_field import NumericField
 from fieldwise.statistics import Statistics
 from fieldwise.transform import MissingRule
-from fieldwise.views import ID, RAW, SCORE, STATS_ID, numeric_view
+from fieldwise.views import RAW, SCORE, STATS_ID, numeric_view
 from fieldwise.vocabulary import MISSING_ID, UNSEEN_ID
 
 # A pattern in fewer rows may be chance, and a number taken from them would give a row's value away.
@@ -24,6 +25,9 @@ class Cause:
 
 
 UNKNOWN = Cause("unknown", "")
+_LOST = Cause("lost", "it is missing where there is a value")
+_FILLED_CATEGORY = Cause("filled", "missing filled with a category")
+_DEFAULT = Cause("constant", "it holds a default value")
 
 
 def find_cause(
@@ -34,11 +38,13 @@ def find_cause(
         return Cause("stale", f"the log names {listing(sorted(set(evidence.found)))}, but the bundle has {stats.id!r}")
     if evidence.twin:
         return Cause("swapped", f"swapped with {evidence.twin!r}, whose values it holds")
+    if view == RAW and name in stats.categorical:
+        return next(_token_causes(evidence.found, evidence.expected), UNKNOWN)
     found, expected = np.array(evidence.found, np.float64), np.array(evidence.expected, np.float64)
     if view == SCORE:
         causes = _score_causes(found, expected)
     elif name in stats.categorical:
-        causes = _category_causes(name, view, evidence.given, found, expected, stored)
+        causes = _id_causes(name, evidence.given, found, expected, stored)
     else:
         causes = _Numbers(stats[name], view, np.array(evidence.given, np.float64), found, expected).causes(stored)
     with np.errstate(all="ignore"):
@@ -59,20 +65,29 @@ def _score_causes(found: Values, expected: Values) -> Iterator[Cause]:
         yield Cause("odds", f"its odds are {factor:.4g} times the right ones, as from a wrong sampling correction")
 
 
-def _category_causes(
-    name: str,
-    view: str,
-    tokens: list[str],
-    found: Values,
-    expected: Values,
-    stored: Callable[[], Sequence[Statistics]],
+def _token_causes(found: list[str], expected: list[str]) -> Iterator[Cause]:
+    if not any(found):
+        yield _LOST
+    if not any(expected):
+        yield _FILLED_CATEGORY
+    if [token.casefold() for token in found] == [token.casefold() for token in expected]:
+        yield Cause("case", "it is spelt with other capitals")
+    if len(set(found)) == 1 and len(set(expected)) >= MIN_PATTERN_ROWS:
+        yield _DEFAULT
+    if all(re.fullmatch(r"-?[0-9]{1,40}", token) for token in [*found, *expected]):
+        # As Python's integers, since ids may be too long for a float.
+        logged_ids, expected_ids = (np.array(list(map(int, tokens)), object) for tokens in (found, expected))
+        if (logged_ids != expected_ids).all():
+            yield from _shift_cause(logged_ids, expected_ids)
+
+
+def _id_causes(
+    name: str, tokens: list[str], found: Values, expected: Values, stored: Callable[[], Sequence[Statistics]]
 ) -> Iterator[Cause]:
-    if (np.isnan(found) if view == RAW else found == MISSING_ID).all():
-        yield Cause("lost", "it is missing where there is a value")
-    if (np.isnan(expected) if view == RAW else expected == MISSING_ID).all():
-        yield Cause("filled", "missing filled with a category")
-    if view != ID:
-        return
+    if (found == MISSING_ID).all():
+        yield _LOST
+    if (expected == MISSING_ID).all():
+        yield _FILLED_CATEGORY
     for other in stored() if (found != UNSEEN_ID).any() else ():
         if name in other.categorical and (other.categorical[name].ids_of(tokens) == found).all():
             yield Cause("stale", f"the ids match the stored statistics {other.id}")
@@ -83,7 +98,8 @@ def _category_causes(
 
 def _shift_cause(found: Values, expected: Values) -> Iterator[Cause]:
     if len(set(expected)) > 1 and len(shifts := set(found - expected)) == 1:
-        yield Cause("shifted", f"the ids are off by {shifts.pop():+g}")
+        shift = shifts.pop()
+        yield Cause("shifted", f"the ids are off by {shift:{'+d' if isinstance(shift, int) else '+g'}}")
 
 
 @dataclass(frozen=True)
@@ -109,7 +125,7 @@ class _Numbers:
         if view == "missing":
             yield Cause("mask", "the mask is wrong")
         if np.isnan(found).all():
-            yield Cause("lost", "it is missing where there is a value")
+            yield _LOST
         if is_missing.all():
             yield from self._fill_causes()
         if self._was_narrowed():
@@ -199,6 +215,8 @@ class _Numbers:
                 yield Cause("unit", f"a unit change: the value is multiplied by {rounded:g}")
         if self._is_line():
             slope, level = self._line()
+            if self.view == RAW and self.fits(raw + (offset := np.median(found - raw))):
+                yield Cause("shifted", f"the values are off by {offset:+.10g}")
             if self.view == RAW:
                 yield Cause("unit", f"a unit change: x became {slope:.6g} x {level - slope * field.center:+.6g}")
             mean, deviation = self._moments(field)
@@ -210,4 +228,4 @@ class _Numbers:
         if len(set(found)) <= 2 < len(set(raw)):
             middle = numeric_view(field, self.view, np.array([field.center]))
             is_drawn_in = ((found - middle) * (self.expected - found) > 0).all()
-            yield Cause("clipped", "it is clipped") if is_drawn_in else Cause("constant", "it holds a default value")
+            yield Cause("clipped", "it is clipped") if is_drawn_in else _DEFAULT

@@ -1,7 +1,7 @@
 """Compare one view of every field with what it should be, and keep counts and a little evidence."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from fieldwise.views import RAW, numeric_view
 
 Values = NDArray[Any]
 Places = NDArray[np.intp]
+ShowTokens = Callable[[str, Places], tuple[list[str], list[str]]]  # a field's logged and expected tokens in some rows
 
 ROUNDINGS = 4 * 2.0**-23
 HARMLESS = 1e-5  # of a field's spread: how far rounding a raw value or a mean to float32 may move a value
@@ -89,8 +90,12 @@ class Tally:
         given: Mapping[str, Values],
         found: Mapping[str, Values],
         expected: Mapping[str, Values],
+        show_tokens: ShowTokens | None = None,
     ) -> NDArray[np.bool_]:
-        """Count the mismatches of each field in `found`, and return which rows have any."""
+        """Count the mismatches of each field in `found`, and return which rows have any.
+
+        Where categories are compared by their hashes, `show_tokens` gives the evidence.
+        """
         is_wrong = np.zeros(len(keys), bool)
         for name, own in found.items():
             numeric = self.stats.numeric.get(name)
@@ -98,7 +103,11 @@ class Tally:
             is_wrong[wrong] = True
             if len(rows := self.count(name, view, wrong, given[name], own, expected[name])):
                 twin = self._twin(name, view, rows, given, own[rows], expected)
-                self.keep(name, view, keys, rows, given[name], own, expected[name], twin=twin)
+                if show_tokens and not numeric:
+                    logged, due = show_tokens(name, rows)
+                    self._add(name, view, Evidence(keys.take(rows).to_pylist(), due, logged, due, twin))
+                else:
+                    self.keep(name, view, keys, rows, given[name], own, expected[name], twin=twin)
         return is_wrong
 
     def count(self, name: str, view: str, wrong: Places, given: Values, found: Values, expected: Values) -> Places:
@@ -117,7 +126,9 @@ class Tally:
 
     def keep(self, name: str, view: str, keys: Column, rows: Places, *columns: Values, twin: str | None = None) -> None:
         given, found, expected = (own[rows].tolist() for own in columns)
-        evidence = Evidence(keys.take(rows).to_pylist(), given, found, expected, twin)
+        self._add(name, view, Evidence(keys.take(rows).to_pylist(), given, found, expected, twin))
+
+    def _add(self, name: str, view: str, evidence: Evidence) -> None:
         finding = self.findings[name, view]
         finding.evidence = finding.evidence + evidence if finding.evidence else evidence
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cache
 from typing import Any
@@ -18,6 +18,7 @@ from fieldwise.columns import require_columns
 from fieldwise.errors import InputError, listing
 from fieldwise.findings import Evidence, Finding
 from fieldwise.serving_log import LogColumns
+from fieldwise.settings import AuditSettings
 from fieldwise.stages import Stage
 from fieldwise.statistics import Statistics
 from fieldwise.views import ID, RAW, SCORE, STATS_ID
@@ -30,6 +31,7 @@ from pipelines.snapshot import holds_nothing, pin_like
 from pipelines.source import open_table, with_omitted_nulls
 
 FORMAT_VERSION = 1
+_NAME = r"""('([^'\\]|\\.)*'|"[^"]*")"""  # as `repr` quotes it
 _FAULTS = {
     "raw": "the raw value differs from the offline table's",
     "transform": "a right raw value is transformed wrongly",
@@ -42,8 +44,7 @@ log = logging.getLogger(__name__)
 
 def audit_serving_log(workspace: Workspace, bundle: Bundle, location: str) -> dict[str, Any]:
     config, stats = workspace.config, bundle.statistics
-    with _hiding_values() if not config.audit.examples else nullcontext():
-        audited, names = _count(workspace, bundle, storage.absolute(location)) or (LogAudit(0, {}, None), None)
+    audited, names = _count(workspace, bundle, storage.absolute(location)) or (LogAudit(0, {}, None), None)
     due = len(names.checks) + len(names.raw) * bool(audited.join) if names else 0
     stored = cache(lambda: _other_statistics(config.output, stats))
     order = {name: place for place, name in enumerate([STATS_ID, *stats.fields, SCORE])}
@@ -52,7 +53,7 @@ def audit_serving_log(workspace: Workspace, bundle: Bundle, location: str) -> di
         for name, view in sorted(audited.findings, key=lambda pair: (order[pair[0]], pair[1] != RAW, pair[1]))
     ]
     findings = [
-        line | {"examples": _examples(stats, line, evidence, config.key)[: config.audit.examples]}
+        line | {"examples": _examples(line, evidence, config.key)[: config.audit.examples]}
         for line in lines
         if (evidence := audited.findings[line["field"], line["view"]].evidence)
     ]
@@ -71,35 +72,65 @@ def _count(workspace: Workspace, bundle: Bundle, location: str) -> tuple[LogAudi
     if holds_nothing(location):
         return None
     snapshot = pin_like(config.source, location, config.audit.format)
-    if not (table := open_table(workspace.spark, snapshot)).columns:
-        return None
+    with _hiding_values(config.audit):
+        table = open_table(workspace.spark, snapshot)
+        if not table.columns:
+            return None
     names = LogColumns.find(stats, config.key, config.audit, table.columns, omits_nulls=snapshot.format == "json")
     # Without a key, nothing would tell a raw value that is null from one under another name.
     required = names.key or names.raw.values()
     table = with_omitted_nulls(table, snapshot, [column for column in names.all(stats) if column not in required])
     require_columns(dict.fromkeys(names.all(stats)), table.columns, f"{location} (see `audit.rename`)")
     _check_scope(stats, names, bool(config.key))
-    if offline := workspace.table if config.key else None:
-        require_columns([*config.key, *names.raw], offline.columns, "the source")
+    with _hiding_values(config.audit):
+        offline = workspace.table if config.key else None
+        offline_columns = offline.columns if offline else []
+    if offline:
+        require_columns(dict.fromkeys([*config.key, *names.raw]), offline_columns, "the source")
     log.info("Auditing the serving log")
-    audited = audit_log(
-        table, names, snapshot.format in ("json", "csv"), offline, config.key, bundle, config.audit.score_tolerance
-    )
+    is_text = snapshot.format in ("json", "csv")
+    with _hiding_values(config.audit):
+        audited = audit_log(table, names, is_text, offline, config.key, bundle, config.audit.score_tolerance)
     snapshot.check_unchanged()
     return (audited, names) if audited.rows else None
 
 
 @contextmanager
-def _hiding_values() -> Iterator[None]:
+def _hiding_values(settings: AuditSettings) -> Iterator[None]:
+    """With `examples: 0`, an error from reading rows keeps only what is known to hold no value."""
+    if settings.examples:
+        yield
+        return
     try:
         with spark_errors():
             yield
     except InputError as error:
-        raise InputError(re.sub(r", such as .*?(?=\. Correct them)", "", str(error))) from None
+        raise InputError(
+            f"{_without_values(str(error))}. Correct that, or set `audit.examples` above 0 for the whole message."
+        ) from None
+
+
+def _without_values(message: str) -> str:
+    if found := re.match(rf"Column {_NAME} has [\d,]+ of [\d,]+ values read that .*?(?=, such as )", message):
+        return found[0]
+    if found := re.match(rf"Column {_NAME}", message):
+        return f"{found[0]} holds values that cannot be read"
+    if found := re.match(r"In (.+?): (Column .*)", message):
+        return f"In {found[1]}: {_without_values(found[2])}"
+    if found := re.match(r"Cannot read .*?(?=: )|A line of JSON is malformed or cut short", message):
+        return found[0]
+    return "The log or the source cannot be read"
 
 
 def _check_scope(stats: Statistics, names: LogColumns, has_key: bool) -> None:
     """Say what a pass will not vouch for."""
+    if not names.raw:
+        raise InputError("There is nothing to audit: `audit.rename` says that no raw value is logged.")
+    if not_logged := [name for name in stats.fields if name not in names.raw]:
+        unchecked = "" if names.score else ", and neither is the score"
+        log.warning(
+            "`audit.rename` says that %s is not logged, so that is not checked%s.", listing(not_logged), unchecked
+        )
     if not has_key and not names.checks:
         raise InputError("There is nothing to audit: the config has no `key`, and the log holds only raw values.")
     if not has_key:
@@ -107,7 +138,8 @@ def _check_scope(stats: Statistics, names: LogColumns, has_key: bool) -> None:
     if not names.checks:
         log.warning("The log holds only raw values. If it has more, name the columns under `audit.patterns`.")
     for view, columns in names.views.items():
-        if absent := [name for name in (stats.categorical if view == ID else stats.numeric) if name not in columns]:
+        fields = stats.categorical if view == ID else stats.numeric
+        if absent := [name for name in fields if name in names.raw and name not in columns]:
             log.warning("The log has no %s for %s, so that is not checked.", view, listing(absent))
 
 
@@ -145,10 +177,8 @@ def _describe_fault(stats: Statistics, findings: Findings, name: str, fault: str
     return _FAULTS[fault]
 
 
-def _examples(stats: Statistics, line: dict[str, Any], evidence: Evidence, key: Sequence[str]) -> list[dict[str, Any]]:
+def _examples(line: dict[str, Any], evidence: Evidence, key: Sequence[str]) -> list[dict[str, Any]]:
     keys = [{"key": key_parts(text, key)} for text in evidence.keys]
-    if line["view"] == RAW and line["field"] in stats.categorical:
-        return keys  # only the categories' hashes were compared
     columns = {"logged": evidence.found, "expected": evidence.expected}
     if line["view"] not in (RAW, SCORE, STATS_ID):
         columns["raw"] = evidence.given

@@ -126,7 +126,8 @@ def audit_log(
     # A key stays as written even if it is also a numeric field.
     numbers, numeric = set(names.numbers(stats)) - set(names.key), set(stats.numeric) - set(key)
     offline_scan = offline.scan([*key, *fields], numeric) if offline else None
-    in_log = {name: names.raw[name] for name in stats.numeric} | dict(zip(key, names.key, strict=True))
+    in_log = {name: column for name, column in names.raw.items() if name in stats.numeric}
+    in_log |= dict(zip(key, names.key, strict=True))
     types = {own: offline_scan.schema.field(name).type for name, own in in_log.items() if offline_scan and is_text}
     logged, stored = _Side(shared, names.key, names.raw, types), _Side(shared, key, {name: name for name in fields}, {})
 
@@ -141,7 +142,8 @@ def audit_log(
             wanted = _KeyFilter.of(differing)
             kept.callback(wanted.bits.destroy)
             pairs = logged.packed(log, numbers, wanted).toDF("key", "logged").join(differing, "key", "semi")
-            findings |= _compare_pairs(pairs.join(stored.packed(offline, numeric, wanted), "key", "inner"), shared)
+            pairs = pairs.join(stored.packed(offline, numeric, wanted), "key", "inner")
+            findings |= _compare_pairs(pairs, shared, fields)
     for name in fields:
         findings.setdefault((name, RAW), Finding()).rows = compared
     return LogAudit(rows, findings, join)
@@ -190,11 +192,11 @@ def _join(logged: DataFrame, offline: DataFrame, kept: ExitStack) -> tuple[Join,
     return Join(*join), pairs, by_key.where(differs).select("key"), differing
 
 
-def _compare_pairs(pairs: DataFrame, bundle: BundleOnWorkers) -> Findings:
+def _compare_pairs(pairs: DataFrame, bundle: BundleOnWorkers, fields: Sequence[str]) -> Findings:
     def compare(batches: Batches) -> Batches:
         tally = Tally(bundle.load().statistics)
         for batch in filter(len, batches):
-            compare_rows(tally, batch["key"], batch["logged"], batch["values"])
+            compare_rows(tally, batch["key"], batch["logged"], batch["values"], fields)
         yield _finding_lines(tally.findings)
 
     return _merge_findings(pairs.mapInArrow(compare, from_arrow_schema(_LINES)))

@@ -114,6 +114,10 @@ def test_a_wrong_transform_gets_its_cause(column, values, code):
         ({"zip": ROWS["colour"]}, "swapped"),
         ({"zip": np.char.lstrip(ROWS["zip"], "0")}, "unknown"),
         ({"colour": [None] * 2000}, "lost"),
+        ({"colour": np.char.upper(ROWS["colour"])}, "case"),
+        ({"zip": ["none"] * 2000}, "constant"),
+        ({"zip": ROWS["zip"].astype(int) + 1000}, "shifted"),
+        ({"day": ROWS["day"] + 3600}, "shifted"),
         ({"price": -ROWS["price"], "normal": -ROWS["normal"]}, "unit"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -173,6 +174,45 @@ def test_hidden_examples_stay_out_of_errors_too(narrow, tmp_path):
         audit(narrow, tmp_path, replaced(narrow.log, n0=["secret"] * 400), "audit.examples=0")
 
 
+@pytest.mark.parametrize("time", ["secret", "2026-13-45T77:00:00Z"])
+def test_hidden_examples_keep_a_bad_time_out_of_errors(narrow, tmp_path, time):
+    rows = replaced(narrow.rows, ts=narrow.rows["ts"].cast(pa.timestamp("us", "UTC")))
+    pq.write_table(rows, tmp_path / "offline.parquet")
+    replaced(narrow.log, ts=[time] * 400).to_pandas().to_csv(tmp_path / "log.csv", index=False)
+    overrides = ("key=[ts, request_id]", f"source.path={tmp_path}/offline.parquet", "audit.examples=0")
+
+    with pytest.raises(InputError, match="Column 'ts'") as raised:
+        run_job("audit", narrow.config, *overrides, serving_log=str(tmp_path / "log.csv"))
+
+    assert time not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_raw_value_that_is_not_logged_is_not_compared_and_its_input_stands_in_for_it(narrow, tmp_path):
+    log = narrow.scorer.log_rows(replaced(narrow.rows, n0=np.zeros(400), c0=["other"] * 400), ["request_id"])
+    log = replaced(log.drop_columns("c0"), score=one_changed(numbers(log, "score")))
+    setting = "audit.rename={n0: null, c0: null}"
+
+    result = audit(narrow, tmp_path, log, setting)
+    without_input = audit(narrow, tmp_path, log.drop_columns("n0__input"), setting)
+
+    assert [(found["field"], found["value_mismatches"]) for found in result["findings"]] == [("score", 1)]
+    assert result["checked"] == {"raw": 4, "input": 4, "score": 1, "stats_id": 1}
+    assert (without_input["passed"], without_input["checked"]) == (True, {"raw": 4, "input": 4, "stats_id": 1})
+
+
+def test_a_category_that_differs_is_shown_with_the_cause(narrow, tmp_path):
+    ids = 2**60 + np.arange(400) % 9
+    log = narrow.scorer.log_rows(replaced(narrow.rows, c0=ids + 1), ["request_id"])
+
+    (finding,) = audit(narrow, tmp_path, log, offline=replaced(narrow.rows, c0=ids))["findings"]
+
+    assert finding["cause"].endswith("(400 of 400 rows): the ids are off by +1")
+    assert len(finding["examples"]) == 3
+    for example in finding["examples"]:
+        expected = ids[int(example["key"]["request_id"])]
+        assert (example["logged"], example["expected"]) == (str(expected + 1), str(expected))
+
+
 def test_a_score_is_not_blamed_alone_where_the_log_has_no_inputs(narrow, tmp_path):
     log = replaced(narrow.rows, score=1 - numbers(narrow.log, "score"))
 
@@ -186,6 +226,7 @@ def test_a_score_is_not_blamed_alone_where_the_log_has_no_inputs(narrow, tmp_pat
     [
         ("audit.examples=1", "no column 'n1' in .*log.parquet"),
         ("audit.rename={score: p}", "the log has no column 'p'"),
+        ("audit.rename={request_id: null}", "matched by that key"),
         ("audit.patterns={z: 'z_{}'}", "matches no column"),
     ],
 )
