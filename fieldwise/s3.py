@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fieldwise.errors import InputError
+from fieldwise.storage_errors import accessing
 
 NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 
@@ -43,12 +44,13 @@ def _region() -> str:
 
 
 def find_credentials() -> Any:
-    if (credentials := _session().get_credentials()) is None:
-        raise InputError(
-            "There are no credentials for S3. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use an instance's "
-            "role by setting AWS_EC2_METADATA_DISABLED=false."
-        )
-    return credentials.get_frozen_credentials()
+    with accessing("the credentials for S3"):
+        if credentials := _session().get_credentials():
+            return credentials.get_frozen_credentials()
+    raise InputError(
+        "There are no credentials for S3. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use an instance's "
+        "role by setting AWS_EC2_METADATA_DISABLED=false."
+    )
 
 
 def delta_options(location: str) -> dict[str, str] | None:

@@ -12,6 +12,7 @@ _WRONG_LOCATION = (FileNotFoundError, NotADirectoryError, IsADirectoryError, Fil
 _CLIENT_LIBRARIES = {"botocore", "aiobotocore", "aiohttp", "s3fs", "fsspec"}
 # s3fs also raises PermissionError for an expired token, and for a bare 403, which may be one.
 _S3_REFUSALS = {"AccessDenied", "AllAccessDisabled", "InvalidAccessKeyId", "SignatureDoesNotMatch"}
+_WRONG_SETTINGS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "ParamValidationError"}
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def _explained(error: Exception, failure: str) -> FieldwiseError:
     if code in _S3_REFUSALS or (not code and (isinstance(error, PermissionError) or number == errno.EROFS)):
         return ForbiddenError(message)
     is_wrong_location = isinstance(error, _WRONG_LOCATION) or number in (errno.ELOOP, errno.ENAMETOOLONG)
-    if is_wrong_location and code != "NoSuchUpload":
+    if (is_wrong_location and code != "NoSuchUpload") or type(error).__name__ in _WRONG_SETTINGS:
         return InputError(message)
     return StorageError(message)
 

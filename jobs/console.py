@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from typing import Any
 from fieldwise import storage
 from fieldwise.errors import FieldwiseError, GateError, InputError
 from fieldwise.s3 import without_instance_metadata
+from jobs.signals import SignalWatch
 
 _UNFINISHED = FieldwiseError("The job has not ended, or it was killed.")
 _PACKAGES = ("fieldwise", "pipelines", "encoders", "training", "expectations", "jobs")
@@ -27,18 +27,24 @@ def execute(name: str, work: Callable[[], Any], as_json: bool, result_file: str 
     stdout = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     log_progress()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so that attempts are removed
+    signals = SignalWatch()
     try:
         _write_result(result_file, _UNFINISHED.to_report())  # no earlier success may outlive a job that is killed
         if (result := work()) is None:  # only rank 0 has one
             return
         _write_result(result_file, result | {"exit_code": exit_code(result)})
-    except Exception as error:
-        report = _explained(error).to_report()
-        print(f"Error: {report['error']}", file=sys.stderr)
+    except (Exception, KeyboardInterrupt) as error:
+        report: dict[str, Any]
+        if signals.received:  # whatever the libraries have made of the interruption
+            report = signals.announce()
+        elif isinstance(error, Exception):
+            report = _explained(error).to_report()
+            print(f"Error: {report['error']}", file=sys.stderr)
+        else:
+            raise
         if as_json:
             print(json.dumps(report), file=stdout, flush=True)
-        with suppress(OSError, FieldwiseError):
+        with suppress(FieldwiseError):
             _write_result(result_file, report)
         sys.exit(report["exit_code"])
     text = json.dumps(result, allow_nan=False) if as_json else import_module(f"jobs.{name}").describe(result)

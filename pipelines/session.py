@@ -3,18 +3,21 @@
 import logging
 import os
 import re
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from fieldwise import s3
-from fieldwise.errors import FieldwiseError, InputError
+from fieldwise import errors, s3
+from fieldwise.errors import FieldwiseError, InputError, StorageError
+from fieldwise.processes import child_ids, end_children
 from fieldwise.settings import SparkSettings
 from pipelines.jars import delta_jars, find_java, s3_jars
 
@@ -43,6 +46,15 @@ _BAD_DATA = re.compile(
     r"\[(CANNOT_READ_FILE_FOOTER|CANNOT_MERGE_\w+|CAST_\w+|DIVIDE_BY_ZERO|COLUMN_ALREADY_EXISTS|PARQUET_\w+"
     r"|CONFLICTING_\w+|FAILED_READ_FILE\.(CANNOT_READ_FILE_FOOTER|PARQUET_\w+|FILE_NOT_EXIST)|DELTA_DUPLICATE_\w+)\] .*"
 )
+# Spark wraps these in the same error classes, although the data may be sound.
+_STORAGE_FAILURE = re.compile(
+    r"^(?:Caused by: |: )(?:software\.amazon\.awssdk\.|org\.apache\.hadoop\.fs\.s3a\.|java\.net\.(?:Socket|Connect)"
+    r"|java\.[\w.]+: .*(?:Stale file handle|Input/output error|No space left on device))",
+    re.MULTILINE,
+)
+_CLUSTER_AWAY = re.compile(
+    "masters are unresponsive|stopped SparkContext|Connection refused|ConnectException|BindException|TimeoutException"
+)
 
 
 def start_spark(settings: SparkSettings, uses_s3: bool = False) -> SparkSession:
@@ -67,12 +79,29 @@ def start_spark(settings: SparkSettings, uses_s3: bool = False) -> SparkSession:
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         logging.getLogger(name).disabled = True
     try:
+        _start_context(conf)
         return SparkSession.builder.config(map=conf).getOrCreate()
-    except (PySparkException, Py4JJavaError) as error:
-        raise InputError(
-            f"Spark did not start: {root_cause(error)}. "
-            "Check `spark.master`, `spark.conf`, and that Java is 17 or later."
-        ) from error
+    except (PySparkException, Py4JError) as error:
+        failure = f"Spark did not start: {root_cause(error)}."
+        if _CLUSTER_AWAY.search(str(error)):
+            raise FieldwiseError(f"{failure} Check that `spark.master` is up.") from error
+        raise InputError(f"{failure} Check `spark.master`, `spark.conf`, and that Java is 17 or later.") from error
+
+
+def _start_context(conf: dict[str, Any]) -> None:
+    """pyspark takes over SIGINT, and leaves Java running if it is interrupted while that starts. Undo both."""
+    pairs = [(key, str(value).lower() if isinstance(value, bool) else str(value)) for key, value in conf.items()]
+    handler = signal.getsignal(signal.SIGINT)
+    earlier_children = child_ids()
+    try:
+        SparkContext.getOrCreate(SparkConf().setAll(pairs))
+    except (KeyboardInterrupt, SystemExit):
+        if SparkContext._gateway is None:
+            end_children(but=earlier_children)
+        raise
+    finally:
+        if handler is not None and signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager
@@ -80,10 +109,14 @@ def spark_errors() -> Iterator[None]:
     """Turn a failure within Spark into one message, without its stack traces."""
     try:
         yield
-    except (PySparkException, Py4JJavaError) as error:
+    except (PySparkException, Py4JError) as error:
         text = str(error)
-        if raised := re.search(r"fieldwise\.errors\.InputError: (.*)", text):
-            raise InputError(raised[1]) from error
+        if raised := re.findall(r"fieldwise\.errors\.(\w+): (.*)", text):  # in a task
+            name, message = raised[-1]
+            is_input = issubclass(getattr(errors, name, FieldwiseError), InputError)
+            raise (InputError if is_input else FieldwiseError)(message) from error
+        if _STORAGE_FAILURE.search(text):
+            raise StorageError(f"Spark could not reach the storage: {root_cause(error)}.") from error
         if re.search("Malformed records|INVALID_JSON_", text):
             problem = root_cause(error).partition(":")[0]  # the rest may quote a row
             raise InputError(
