@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fieldwise import storage
 from fieldwise.bundle import Bundle
-from fieldwise.errors import InputError
+from fieldwise.errors import InputError, NotReadyError
 from jobs.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -22,8 +22,9 @@ def write_for_rows(
     workspace: Workspace, job: str, input: str, output: str, bundle: Bundle, outputs: "Outputs"
 ) -> dict[str, Any]:
     from pipelines.delta_tables import check_replaceable, replace_table
+    from pipelines.emptiness import has_rows
     from pipelines.scoring import add_outputs, with_whole_numbers
-    from pipelines.snapshot import pin_like
+    from pipelines.snapshot import holds_nothing, pin_like
     from pipelines.source import open_table
 
     config, input, output = workspace.config, storage.absolute(input), storage.absolute(output)
@@ -32,9 +33,17 @@ def write_for_rows(
             raise InputError(
                 f"--output {output} lies within the {name}, where it would be read as data. Put it beside."
             )
+    no_rows = NotReadyError(f"{input} has no rows yet, so {output} is left as it is.")
+    if holds_nothing(input):
+        raise no_rows
     snapshot = pin_like(config.source, input)
-    rows = add_outputs(open_table(workspace.spark, snapshot), input, bundle, config.key, outputs)
+    table = open_table(workspace.spark, snapshot)
+    if not table.columns:
+        raise no_rows
+    rows = add_outputs(table, input, bundle, config.key, outputs)
     check_replaceable(workspace.spark(), output, job)
+    if not has_rows(table, bundle.statistics.fields[0]):
+        raise no_rows
     with with_whole_numbers(rows) if snapshot.format == "csv" else nullcontext(rows) as typed:
         return {"rows": replace_table(typed, output, job), "table": output, "bundle": bundle.folder}
 

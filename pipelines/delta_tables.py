@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from delta.tables import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import DayTimeIntervalType
 
 from fieldwise import storage
 from fieldwise.errors import InputError
@@ -65,6 +67,9 @@ def check_replaceable(spark: SparkSession, location: str, job: str) -> None:
 
 def replace_table(rows: DataFrame, location: str, job: str) -> int:
     """Write `rows` as a table's next version, in one commit, and return their number."""
+    # Delta has no type for a duration, so it is stored as seconds.
+    durations = [field.name for field in rows.schema if isinstance(field.dataType, DayTimeIntervalType)]
+    rows = rows.withColumns({name: F.col(quoted(name)).cast("decimal(19,6)") for name in durations})
     writer = rows.writeTo(f"delta.{quoted(hadoop_path(location))}").using("delta").tableProperty(_WRITER, job)
     if any(re.search(r"[ ,;{}()\n\t=]", name) for name in rows.columns):
         writer = writer.tableProperty("delta.columnMapping.mode", "name")  # Delta's only way to keep such names
