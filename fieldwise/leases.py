@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from fieldwise import storage
-from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.errors import FieldwiseError, ForbiddenError, InputError
 from fieldwise.layout import result_at
 from fieldwise.processes import is_running, machine_id
 
@@ -84,7 +84,7 @@ class Lease:
         self.holder = f"{machine_id()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
         self._files: set[str] = set()
         self._lost: dict[str, frozenset[str]] = {}  # by key, the attempts that `clean` was first to take
-        self._refusal: InputError | None = None
+        self._refusal: ForbiddenError | None = None
         self._made_output = False
         self._renewed = 0.0
         self._has_lapsed = False
@@ -97,8 +97,10 @@ class Lease:
             try:
                 self._write(_USES, key)
                 live = [lease for lease in read_leases(self.output) if lease.is_live]
-            except InputError as refusal:  # a job that only reads may go on; `confirm` stops one that publishes
+            except ForbiddenError as refusal:  # a job that only reads may go on; `confirm` stops one that publishes
                 self._refusal = refusal
+            except InputError as error:
+                raise InputError(f"{error} Choose another `output`.") from None
             else:
                 names = (name for lease in live for name in lease.removed_names)
                 self._lost[key] = frozenset(name for name in names if name.startswith(key))
@@ -122,7 +124,7 @@ class Lease:
         if self._renewer.is_alive():
             self._renewer.join()
         try:
-            for location in () if self._refusal and not self._renewed else sorted(self._files):
+            for location in sorted(self._files):
                 storage.remove(location)
         except FieldwiseError as error:
             log.warning("%s The lease will expire by itself.", error)
@@ -133,12 +135,12 @@ class Lease:
                 os.rmdir(self.output)
 
     def _write(self, verb: str, subject: str) -> None:
-        if not self._files:
+        if self.holder not in _open_holders:
             _open_holders.add(self.holder)
             self._made_output = "://" not in self.output and not storage.exists(self.output)
         location = f"{self.output}/{FOLDER}/{self.holder}.{verb}.{subject}"
-        self._files.add(location)
         storage.touch(location)
+        self._files.add(location)
         if not self._renewed:
             self._renewed = time.time()
             self._renewer.start()

@@ -91,8 +91,10 @@ class SmallTable:
             if version < self.version and not storage.exists(commit):  # Delta lets old commits expire
                 break
             actions = _read_commit(commit)
-            if _is_plain_overwrite(actions):
-                return [f"{self.location}/{action['add']['path']}" for action in actions if "add" in action]
+            added = [action["add"]["path"] for action in actions if "add" in action]
+            # A file in a folder belongs to a partition or to mapped columns, and does not stand by itself.
+            if _is_overwrite(actions) and all(re.fullmatch(r"part-[\w.-]+", name) for name in added):
+                return [f"{self.location}/{name}" for name in added]
             if any("commitInfo" not in action for action in actions):  # VACUUM's commits hold nothing else
                 break
         return None
@@ -103,22 +105,26 @@ def _read_commit(location: str) -> list[dict[str, Any]]:
         actions = [json.loads(line) for line in storage.read_bytes(location).splitlines() if line.strip()]
     except ValueError:
         actions = []
-    if not actions:
+    # A commit that is cut at the end of a line still parses.
+    written = _commit_info(actions).get("operationMetrics", {}).get("num_added_files", 0)
+    if not actions or (_is_overwrite(actions) and sum("add" in action for action in actions) != written):
         raise DamagedError(f"{location} is damaged. Restore it, or delete it to go back to the version before.")
     return actions
 
 
-def _is_plain_overwrite(actions: list[dict[str, Any]]) -> bool:
-    """Whether the commit replaces all rows, with files that hold every column under its own name."""
-    info: dict[str, Any] = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+def _commit_info(actions: list[dict[str, Any]]) -> dict[str, Any]:
+    return next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+
+
+def _is_overwrite(actions: list[dict[str, Any]]) -> bool:
+    """Whether `deltalake` replaced all rows in this commit."""
+    info = _commit_info(actions)
     parameters = info.get("operationParameters", {})
-    added = [action["add"] for action in actions if "add" in action]
     return (
         str(info.get("engineInfo")).startswith("delta-rs")
+        and "num_added_files" in info.get("operationMetrics", {})
         and parameters.get("mode") in ("Overwrite", "ErrorIfExists")
         and "predicate" not in parameters
-        and len(added) == info.get("operationMetrics", {}).get("num_added_files")
-        and all(re.fullmatch(r"part-[\w.-]+", file["path"]) for file in added)  # in no folder of a partition or mapping
     )
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
 
 from fieldwise import storage
 from fieldwise.errors import DamagedError
@@ -63,13 +64,14 @@ def _items_of(output: str, kind: str) -> Iterator[StoredItem]:
         location = f"{output}/{kind}/{name}"
         if entries := storage.walk(location):
             links = tuple(entry.location for entry in entries if entry.is_link)
+            has_manifest = any(entry.location == f"{location}/{MANIFEST}" for entry in entries)
             yield StoredItem(
                 kind,
                 name,
                 location,
                 bytes=sum(entry.bytes for entry in entries),
                 changed=max(entry.changed for entry in entries),
-                is_finished=is_finished(location),
+                is_finished=is_finished(location) if location in links else has_manifest,
                 is_link=location in links,
                 links=links,
             )
@@ -80,6 +82,7 @@ class _Dependencies:
         self._output = output
         self._items = items
         self._by_name = {item.name: item for item in items}
+        self._link_target = cache(storage.link_target)
         self._by_key = defaultdict(list)
         for item in items:
             self._by_key[item.key].append(item)
@@ -103,7 +106,7 @@ class _Dependencies:
             path = pending.pop()
             while path and path not in seen:
                 seen.add(path)
-                if target := storage.link_target(path):
+                if target := self._link_target(path):
                     pending.append(target)
                 path, _, name = path.rpartition("/")
                 names.add(name)
