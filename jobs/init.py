@@ -10,10 +10,11 @@ from fieldwise.errors import InputError
 from fieldwise.roles import MAX_FIELDS
 from fieldwise.settings import CsvOptions, SourceSettings
 from jobs.first_look.config_text import write_config
-from jobs.first_look.dialect import Guesses, guess_dialect
+from jobs.first_look.dialect import ESCAPE_REASON, Guesses, guess_dialect
 from jobs.first_look.kinds import ColumnLook
 from jobs.first_look.roles import guess_roles
 from jobs.first_look.sample import Sample, take_sample
+from pipelines.csv_escapes import EscapeError
 from pipelines.snapshot import Snapshot, pin_path, unnamed_file
 
 PRINTED = 20
@@ -29,8 +30,12 @@ def run(data: str, label: str, out: str = "fieldwise.yaml") -> dict[str, Any]:
     options, sample = _read(snapshot, label)
     if (fields := sample.rows.num_columns - 1) > MAX_FIELDS:
         raise InputError(f"{location} has {fields:,} fields, past the limit of {MAX_FIELDS:,}. Save fewer columns.")
-    looks = [ColumnLook(name, sample.rows[name]) for name in sample.rows.column_names]
+    usable = [name for name in sample.rows.column_names if name not in sample.unusable]
+    looks = [ColumnLook(name, sample.rows[name]) for name in usable]
     roles = guess_roles(sample, _with_text_options(looks, options, sample) if snapshot.format == "csv" else looks)
+    roles.left_out.update(sample.unusable)
+    if snapshot.format == "parquet" and "key" not in roles.top.values and "valid" in roles.top.values["split"]:
+        snapshot.parquet_folder.schema(snapshot.parquet_folder.columns)  # such a split reads every column
 
     seen = f"{'all' if sample.is_whole else 'the first'} {sample.rows_read:,} rows"
     output = f"out/{os.path.splitext(os.path.basename(config))[0]}"
@@ -52,23 +57,34 @@ def _pin(location: str, config_folder: str) -> tuple[Snapshot, Guesses]:
     is_near = "://" not in location and storage.contains(config_folder, location)
     source.add("path", os.path.relpath(location, config_folder) if is_near else location)
     if unnamed := unnamed_file(location):
-        fs, path = storage.filesystem(unnamed)
-        source.add("format", "parquet" if fs.cat_file(path, 0, 4) == b"PAR1" else "csv", "the name does not tell")
+        with storage.open_stream(unnamed) as file:
+            start = file.read(4)
+        format = "parquet" if start == b"PAR1" else "json" if start.startswith(b'{"') else "csv"
+        source.add("format", format, "the name does not tell")
     return pin_path(SourceSettings(path=location, format=source.values.get("format")), location), source
 
 
 def _read(snapshot: Snapshot, label: str) -> tuple[Guesses, Sample]:
     try:
         options = guess_dialect(snapshot.files[0].location, label) if snapshot.format == "csv" else Guesses()
-        sample = take_sample(snapshot, CsvOptions(**options.values), label)
+        try:
+            sample = _sample_with(options, snapshot, label)
+        except EscapeError:  # the first lines had none
+            options.add("escape", "\\", ESCAPE_REASON)
+            sample = _sample_with(options, snapshot, label)
     except InputError as error:
         raise InputError(
             f"{error}{' For such a setting, write the config by hand.' * ('`source.' in str(error))}"
         ) from None
     if snapshot.format == "csv" and "" in sample.labels:
         options.add("skip_empty_rows", True, f"{sample.labels['']:,} lines hold nothing but separators")
-        sample = take_sample(snapshot, CsvOptions(**options.values), label)
+        sample = _sample_with(options, snapshot, label)
     return options, sample
+
+
+def _sample_with(options: Guesses, snapshot: Snapshot, label: str) -> Sample:
+    source = snapshot.source.model_copy(update={"options": CsvOptions(**options.values)})
+    return take_sample(replace(snapshot, source=source) if options.values else snapshot, label)
 
 
 def _with_text_options(looks: list[ColumnLook], options: Guesses, sample: Sample) -> list[ColumnLook]:

@@ -94,4 +94,4 @@ class Workspace:
     def table(self) -> "Table":
         from pipelines.source import open_table
 
-        return open_table(self.spark, self.snapshot)
+        return open_table(self.spark, self.snapshot, self.config)

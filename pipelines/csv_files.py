@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from fieldwise.settings import CsvOptions
-from pipelines.csv_reader import CsvFile
-from pipelines.scan import Batches, Scan, scan_in_tasks
-from pipelines.snapshot import SourceFile
+from fieldwise.config import Config
+from pipelines.csv_folder import CsvFolder, CsvPart
+from pipelines.scan import Batches, Scan, scan_in_tasks, scan_through_spark
+from pipelines.where import filter_rows, tested_columns_of
 
 MIN_TASK_BYTES = 4 << 20
 MAX_TASK_BYTES = 256 << 20
@@ -21,29 +21,55 @@ class CsvFiles:
     """Every column is text, as written, but for those that a scan asks for as numbers."""
 
     session: Callable[[], SparkSession]
-    files: Sequence[SourceFile]
-    options: CsvOptions
+    folder: CsvFolder
+    sizes: Sequence[int]  # of each file, in bytes
 
-    @cached_property
+    @property
     def columns(self) -> list[str]:
-        return CsvFile(self.files[0].location, self.options).columns
+        return self.folder.columns
 
     def scan(self, columns: Iterable[str], numeric: Collection[str] = ()) -> Scan:
-        numbers, spark = set(numeric), self.session()
-        schema = pa.schema(
-            [(name, pa.float64() if name in numbers else pa.string()) for name in dict.fromkeys(columns)]
-        )
+        return self.scan_as(_schema(columns, numeric))
+
+    def scan_as(self, schema: pa.Schema) -> Scan:
+        """A column may occur twice, as text and as numbers."""
+        spark = self.session()
         # A quoted line break makes it unsafe to start within a file, so a task takes whole files.
-        per_core = sum(file.bytes for file in self.files) // spark.sparkContext.defaultParallelism
+        per_core = sum(self.sizes) // spark.sparkContext.defaultParallelism
         share = min(max(per_core + 1, MIN_TASK_BYTES), MAX_TASK_BYTES)
-        tasks: dict[int, list[CsvFile]] = {}
+        tasks: dict[int, list[CsvPart]] = {}
         start = 0
-        for file in self.files:
-            tasks.setdefault((start + file.bytes // 2) // share, []).append(CsvFile(file.location, self.options))
-            start += file.bytes
-        return scan_in_tasks(spark, schema, [partial(_read_files, files, schema) for files in tasks.values()])
+        for part, size in zip(self.folder.parts, self.sizes, strict=True):
+            tasks.setdefault((start + size // 2) // share, []).append(part)
+            start += size
+        return scan_in_tasks(spark, schema, [partial(_read_parts, parts, schema) for parts in tasks.values()])
 
 
-def _read_files(files: Sequence[CsvFile], schema: pa.Schema) -> Batches:
-    for file in files:
-        yield from file.read(schema)
+@dataclass(frozen=True)
+class FilteredCsv:
+    files: CsvFiles
+    where: str
+    config: Config | None  # its numeric fields are numbers to `where`; without one, those of each scan are
+
+    @property
+    def columns(self) -> list[str]:
+        return self.files.columns
+
+    def scan(self, columns: Iterable[str], numeric: Collection[str] = ()) -> Scan:
+        wanted = _schema(columns, numeric)
+        everything = _schema(self.columns, self.config.plan_fields(self.columns).numeric if self.config else numeric)
+        tested = tested_columns_of(self.files.session(), everything, self.where)
+        aliases = [f"column {index} added by Fieldwise" for index in range(len(wanted))]
+        rows = self.files.scan_as(pa.schema([*map(everything.field, tested), *wanted])).to_frame()
+        kept = filter_rows(rows.toDF(*tested, *aliases), self.where)
+        return scan_through_spark(kept, aliases, wanted)
+
+
+def _schema(columns: Iterable[str], numeric: Collection[str]) -> pa.Schema:
+    numbers = set(numeric)
+    return pa.schema({name: pa.float64() if name in numbers else pa.string() for name in columns})
+
+
+def _read_parts(parts: Sequence[CsvPart], schema: pa.Schema) -> Batches:
+    for part in parts:
+        yield from part.read(schema)

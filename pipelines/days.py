@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any
 
@@ -15,10 +15,11 @@ from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampT
 from fieldwise import storage
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.window import DATE_TEXT, Window
-from pipelines.parquet_files import ParquetFiles, Wanted, file_location
+from pipelines.parquet_files import ParquetFiles, Wanted
 from pipelines.scan import Scan, Table
 from pipelines.session import quoted
-from pipelines.source import SparkRows
+from pipelines.source import on_sparks_route
+from pipelines.spark_rows import file_location
 
 _UNDATED = -1
 
@@ -32,10 +33,10 @@ class Day:
 
 def list_days(table: Table, window: Window, is_delta: bool) -> dict[date, Day]:
     """Reads only the time column, and only of the files that Spark cannot rule out."""
-    assert isinstance(table, ParquetFiles | SparkRows)
-    rows, days = table.rows, list(window.splits)
+    days = list(window.splits)
     partitions = list(table.partitions) if isinstance(table, ParquetFiles) else []
-    metadata, undated = rows.metadataColumn("_metadata"), _undated(rows, window)
+    rows, metadata = on_sparks_route(table).located([window.settings.time, *partitions])
+    undated = _undated(rows, window)
     place = F.when(undated, _UNDATED)
     for number, day in enumerate(days):
         place = place.when(_between(rows, window, day, day), number)
@@ -88,6 +89,10 @@ def _between(rows: DataFrame, window: Window, first: date, last: date) -> Column
     return (times >= start.cast(kind)) & (times < end.cast(kind))
 
 
+def _on_days(window: Window, days: Iterable[date], rows: DataFrame) -> Column:
+    return reduce(or_, (_between(rows, window, day, day) for day in days))
+
+
 @dataclass(frozen=True)
 class RowsOfDays:
     """It opens only those days' files."""
@@ -102,11 +107,9 @@ class RowsOfDays:
 
     def scan(self, columns: Iterable[str], numeric: Collection[str] = ()) -> Scan:
         table, window, days, time = self.table, self.window, list(self.days), self.window.settings.time
-        if not isinstance(table, ParquetFiles):
-            assert isinstance(table, SparkRows)
-            chosen = reduce(or_, (_between(table.rows, window, day, day) for day in days))
-            return SparkRows(table.rows.where(chosen)).scan(columns)
         files = {location: values for day in self.days.values() for location, values in day.files.items()}
+        if not isinstance(table, ParquetFiles):
+            return on_sparks_route(table).scan_where(columns, time, partial(_on_days, window, days), files)
         wanted = Wanted([time], lambda batch: window.is_in(days, batch[time]))
         scan = replace(table, known_files=files, wanted=wanted).scan([*columns, time])
         read = scan.read

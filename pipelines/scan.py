@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import StructType
 
 from fieldwise.packing import transposed
 
@@ -39,16 +40,22 @@ class Scan:
 
     def map(self, task: Task, schema: pa.Schema) -> DataFrame:
         read, rows = self.read, block_rows(len(self.schema))
+        # Users' column names stay out of Spark's expressions, where dots and backticks have a meaning.
+        plain = pa.schema(zip(_positional(len(schema)), map(_bridge_type, schema.types), strict=True))
+        must_widen = plain.types != schema.types
 
         def run(batches: Batches) -> Batches:
             context = TaskContext.get()
             assert context is not None
             for batch in task(context.partitionId(), _blocks(read(batches), rows)):
-                yield batch.rename_columns(_positional(len(schema)))
+                renamed = batch.rename_columns(plain.names)
+                yield renamed.cast(plain) if must_widen else renamed
 
-        # Users' column names stay out of Spark's expressions, where dots and backticks have a meaning.
-        plain = pa.schema([(name, field.type) for name, field in zip(_positional(len(schema)), schema, strict=True)])
-        return self.frame.mapInArrow(run, from_arrow_schema(plain, prefer_timestamp_ntz=True)).toDF(*schema.names)
+        return self.frame.mapInArrow(run, spark_schema(plain)).toDF(*schema.names)
+
+    def to_frame(self) -> DataFrame:
+        """The rows as they are, for Spark to work on."""
+        return self.map(lambda _, blocks: (batch for block in blocks for batch in block.to_batches()), self.schema)
 
 
 class Table(Protocol):
@@ -70,12 +77,16 @@ def scan_in_tasks(spark: SparkSession, schema: pa.Schema, readers: Sequence[Call
     return Scan(spark.range(len(readers), numPartitions=max(len(readers), 1)), schema, read, len(readers))
 
 
-def scan_through_spark(rows: DataFrame, columns: Iterable[str]) -> Scan:
-    """Numbers of one type cross the bridge as one array a row, which Spark converts several times faster."""
+def scan_through_spark(rows: DataFrame, columns: Iterable[str], schema: pa.Schema | None = None) -> Scan:
+    """Numbers of one type cross the bridge as one array a row, which Spark converts several times faster.
+
+    `schema` gives the columns other names, or the types that they had before they became Spark's.
+    """
     names = list(dict.fromkeys(columns))
     plain = dict(zip(rows.columns, _positional(len(rows.columns)), strict=True))
-    schema = arrow_schema(rows, names)
-    by_type = [[field.name for field in schema if field.type == kind] for kind in _NUMBERS]
+    in_spark = arrow_schema(rows, names)
+    result = in_spark if schema is None else schema
+    by_type = [[field.name for field in in_spark if field.type == kind] for kind in _NUMBERS]
     groups = [group for group in by_type if len(group) >= MIN_GROUP]
     order = list(dict.fromkeys(chain(*groups, names)))
     alone = order[sum(map(len, groups)) :]
@@ -84,10 +95,10 @@ def scan_through_spark(rows: DataFrame, columns: Iterable[str]) -> Scan:
         for batch in filter(len, batches):
             arrays, others = batch.columns[: len(groups)], batch.columns[len(groups) :]
             found = dict(zip(order, chain(*map(_as_columns, arrays), others), strict=True))
-            yield pa.RecordBatch.from_arrays([found[name] for name in names], schema=schema)
+            yield pa.RecordBatch.from_arrays([found[name] for name in names], schema=result)
 
     selected = [f"array({', '.join(map(plain.__getitem__, group))})" for group in groups] + [plain[n] for n in alone]
-    return Scan(rows.toDF(*plain.values()).selectExpr(*selected).toDF(*_positional(len(selected))), schema, read)
+    return Scan(rows.toDF(*plain.values()).selectExpr(*selected).toDF(*_positional(len(selected))), result, read)
 
 
 def _as_columns(arrays: pa.ListArray) -> list[pa.Array]:
@@ -107,6 +118,16 @@ def arrow_schema(rows: DataFrame, names: Sequence[str]) -> pa.Schema:
     fields = {field.name: field for field in rows.schema}
     schema = to_arrow_schema(type(rows.schema)([fields[name] for name in names]), timezone="UTC")
     return pa.schema([(field.name, field.type) for field in schema])
+
+
+def spark_schema(schema: pa.Schema) -> StructType:
+    fields = [(field.name, _bridge_type(field.type)) for field in schema]
+    return from_arrow_schema(pa.schema(fields), prefer_timestamp_ntz=True)
+
+
+def _bridge_type(kind: pa.DataType) -> pa.DataType:
+    """Spark has no float16."""
+    return pa.float32() if kind == pa.float16() else kind
 
 
 def _positional(count: int) -> list[str]:

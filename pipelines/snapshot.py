@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from glob import has_magic
 from typing import Any
 
@@ -14,9 +15,13 @@ from pyspark.sql import SparkSession
 from fieldwise import storage
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import CsvOptions, Format, SourceSettings
+from pipelines.csv_folder import CsvFolder
+from pipelines.parquet_folder import ParquetFolder
+from pipelines.partitions import Partitions
 from pipelines.session import first_line
 
 DELTA_LOG = "_delta_log"
+READING_VERSION = 2
 _FORMAT_BY_NAME = {
     "parquet": r"\.(parquet|parq|pq)$",
     "csv": r"\.(csv|tsv|txt)(\.(gz|bz2|zst|lz4))?$",
@@ -48,7 +53,34 @@ class Snapshot:
         source = self.source
         today = datetime.now(UTC).date() if re.search(r"(?i)\b(current_date|curdate)\b", source.where or "") else None
         pinned = (self.name, self.format, self.version, self.commit, self.files)
-        return storage.digest(pinned, source.where, today, source.options.model_dump())
+        reading = [READING_VERSION] if self._was_misread else []
+        return storage.digest(pinned, source.where, today, source.options.model_dump(), *reading)
+
+    @property
+    def _was_misread(self) -> bool:
+        """Whether version 1 of the reading gave other values. Results stored from any other source are still right."""
+        if self.format == "csv":
+            return self.csv_folder.misread_by_arrow or bool(self.partitions.names)
+        if self.format == "parquet":
+            return self.parquet_folder.misread_by_spark
+        return self.format == "json" and bool(self.partitions.names)
+
+    @cached_property
+    def partitions(self) -> Partitions:
+        """Of plain files. A Delta table has its own in its log."""
+        return Partitions(base_folder(self.name), self._locations)
+
+    @cached_property
+    def parquet_folder(self) -> ParquetFolder:
+        return ParquetFolder.read(self._locations, self.partitions)
+
+    @cached_property
+    def csv_folder(self) -> CsvFolder:
+        return CsvFolder.read(self._locations, self.source.options, self.partitions)
+
+    @property
+    def _locations(self) -> list[str]:
+        return [file.location for file in self.files]
 
     def check_unchanged(self) -> None:
         """A Delta version cannot change, but a plain file can be rewritten while a job reads it."""
@@ -124,31 +156,22 @@ def _pin_files(source: SourceSettings, location: str) -> Snapshot:
         )
     if "parquet" in formats:
         for folder in {parent for file in files for parent in _parents(file.location)}:
-            if storage.exists(f"{folder}/{DELTA_LOG}"):
+            if storage.is_visible(f"{folder}/{DELTA_LOG}"):
                 raise _inside_delta(location, folder, "parquet")
     # Spark writes an empty file for a partition without rows.
     return Snapshot(source, formats.pop(), files=tuple([file for file in files if file.bytes] or files))
 
 
 def _list_files(location: str) -> list[SourceFile]:
-    fs, path = storage.filesystem(location)
-    fs.invalidate_cache()
-    if fs.isfile(path):
-        return [_describe(storage.locate(fs, path), fs.info(path))]
-    roots = fs.glob(path) if has_magic(path) and not fs.exists(path) else [path]
-    found = {name: info for root in roots for name, info in fs.find(root, detail=True).items()}
     # As in Spark: _SUCCESS, .crc files and unfinished _temporary folders are no data.
-    base, hidden = base_folder(path), re.compile(r"/(\.|_[^/=]*(/|$))")
-    return [
-        _describe(storage.locate(fs, name), fs.info(name) if info.get("islink") else info)
-        for name, info in sorted(found.items())
-        if not hidden.search(name.removeprefix(base))
-    ]
+    base, hidden = base_folder(location), re.compile(r"/(\.|_[^/=]*(/|$))")
+    found = storage.find(location).items()
+    return [_describe(name, info) for name, info in found if not hidden.search(name.removeprefix(base))]
 
 
 def base_folder(location: str) -> str:
     """The part of a location before any pattern."""
-    while has_magic(location) and not storage.exists(location):
+    while has_magic(location) and not storage.is_visible(location):
         location = location.rpartition("/")[0]
     return location
 

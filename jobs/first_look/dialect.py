@@ -21,6 +21,7 @@ from pipelines.csv_reader import HEADER_BYTES, SEPARATORS, header_names, open_by
 ENCODINGS = [*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "gb18030", "big5"]
 ENCODINGS += ["utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 TITLE_LINES, SNIFFED_LINES, SNIFFED_CHARACTERS = 20, 200, 40_000
+ESCAPE_REASON = "quotes within a value follow a backslash"
 
 
 @dataclass
@@ -50,7 +51,7 @@ def guess_dialect(location: str, label: str) -> Guesses:
         )
     options.add("sep", dialect.delimiter)
     if escape := "\\" if dialect.escapechar == "\\" and dialect.quotechar == '"' else None:
-        options.add("escape", escape, "quotes within a value follow a backslash")
+        options.add("escape", escape, ESCAPE_REASON)
 
     csv.field_size_limit(HEADER_BYTES)
     reader, rows, starts = csv.reader(lines, delimiter=dialect.delimiter, escapechar=escape), [], [0]

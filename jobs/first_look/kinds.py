@@ -27,7 +27,32 @@ _ID_NAME = re.compile(
     rf"(?i:(^|[\W_])(id|uuid|guid|key|idx)|^index|^({_ENTITIES})[\W_]?(id|no|nr))$|[a-z](Id|ID)$|(?i:^id[\W_])"
 )
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(ts|dt|ds|date|datetime|timestamp|time|day|created|created_at)($|[\W_]hour$)")
-_DECORATED = r"^[-+(]?[$€£¥]? ?-?[0-9][0-9.,' \x{a0}]*([$€£¥%)]|[eE][-+]?[0-9]+)?$"
+# Dashes and minus signs of other scripts, as word processors and some locales write them.
+_SIGN = r"[-+\x{2010}-\x{2015}\x{2212}\x{fe63}\x{ff0b}\x{ff0d}]"
+_DIGITS = r"[.,]?\p{Nd}[\p{Nd}.,'\x{2019}\x{66b}\x{66c}\x{ff0e}\p{Zs}]*"
+_CURRENCY = r"(\p{Lu}{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|kr\.?|zł|Kč)"
+_DECORATED = (
+    rf"^\p{{Cf}}?['=]?({_SIGN}|\()?{_CURRENCY}?\p{{Zs}}?{_SIGN}?{_DIGITS}"
+    rf"([eE]{_SIGN}?[0-9]+|{_CURRENCY}|[%‰]|CR|DR)?({_SIGN}|\))?$"
+)
+_ODDLY_SIGNED = rf"^\p{{Cf}}?({_SIGN}\p{{Zs}}?{_DIGITS}|{_DIGITS}[-\x{{2212}}]|\({_DIGITS}\))$"
+# The starts of the months' names in English, German, French, Spanish, Italian, Portuguese and Dutch.
+_MONTH = (
+    r"(jan|jän|ene|gen|feb|fév|fev|mar|mär|mrz|mrt|maa|apr|avr|abr|may|mai|mag|mei|jun|jui|giu|jul|lug|aug|aoû|ago"
+    r"|sep|set|oct|okt|ott|out|nov|dec|dez|déc|dic)\pL*\.?"
+)
+_CLOCK = r"\d\d?:\d\d"
+_DAY, _YEAR, _GAP = r"\d\d?(st|nd|rd|th|er|\.)?", r"(\d\d|\d{4})", r"(,? | de |[-/.]?)"
+_WRITTEN_DATES = (
+    r"\d{1,4}[/.-] ?\d\d?[/.-] ?\d{2,4}",
+    f"{_DAY}{_GAP}{_MONTH}{_GAP}{_YEAR}",
+    rf"{_MONTH}[ /-]+{_DAY}(,? |[-/])({_CLOCK}.* )?{_YEAR}",
+    rf"\d{{4}}{_GAP}{_MONTH}{_GAP}{_DAY}",
+    r"\d{4} ?[年년] ?\d\d? ?[月월] ?\d\d? ?[日일]",
+    r"\d{8}T\d{4,6}[\d.Z+-]*",
+)
+_WRITTEN_DATE = rf"(?i)^(\pL+\.?,? )?({'|'.join(_WRITTEN_DATES)})([ ,T]|$)"  # perhaps after the day of the week
+_SPREADSHEET_DAYS = (32_874, 73_051)  # 1990 and 2100, as days since 1900
 # 1,234 shows no decimal mark, and neither does 1.234: either may be over a thousand.
 _WITH_DECIMAL_MARK = r"^[+-]?(\d*[{0}](\d{{1,2}}|\d{{4,}}|\d+[eE][+-]?\d+)|(0?|\d{{4,}})[{0}]\d{{3}})$"
 
@@ -99,13 +124,14 @@ class ColumnLook:
 
     @property
     def is_time_as_number(self) -> bool:
-        """Since 1970 in seconds or a finer unit, or as 20260108; from 1990 on."""
+        """Since 1970 in seconds or a finer unit, as 20260108, or as a spreadsheet's 46030; from 1990 on."""
         if pa.types.is_temporal(self.column.type) or not self.is_named_as_time:
             return False
         if not len(values := self.numbers[np.isfinite(self.numbers)]):
             return False
         low, high = values.min(), values.max()
         is_date = low >= 19900101 and high < 21000101 and (values % 100 <= 31).all() and (values % 1e4 <= 1231).all()
+        is_date |= _SPREADSHEET_DAYS[0] <= low and high < _SPREADSHEET_DAYS[1]
         return bool(is_date or any(6.3e8 * unit < low <= high < 4.2e9 * unit for unit in (1, 1e3, 1e6, 1e9)))
 
     def matching(self, pattern: str) -> NDArray[np.bool_]:
@@ -158,6 +184,8 @@ class ColumnLook:
             return "unusable", f"holds {kind}"
         if is_row_number(self.name):
             return "unusable", "unnamed, as a saved row number is"
+        if pa.types.is_duration(kind):
+            return "unusable", "a duration; save it as a number, such as seconds"
         if pa.types.is_temporal(kind):
             return "time", "a time"
         if self.is_time_as_number:
@@ -176,15 +204,18 @@ class ColumnLook:
         words, distinct, present = self._parsed[1], np.count_nonzero(self.counts), self.counts.sum()
         if self.counts[self.matching(r"^\d{4}-\d\d-\d\d")].sum() == present:
             return "time", "a time"
-        if self.counts[self.matching(r"^\d{1,4}[/.-]\d\d?[/.-]\d{2,4}( |$)")].sum() == present:
+        if self.counts[self.matching(_WRITTEN_DATE)].sum() == present:
             return "time", "a time, but not written as 2026-01-08, so it cannot give the split"
+        if self.counts[self.matching(rf"(?i)^{_CLOCK}:\d\d(\.\d+)?( ?[ap]m)?$")].sum() == present:
+            return "time", "a time of day"
         if distinct < 4 and {"train", "test"} <= {own.lower() for own in self.tokens[:4].to_pylist()}:
             return "unusable", "it names splits, but `split.column` needs train, valid and test"
         are_few = words.sum() <= 0.1 * distinct or (
             self.counts[words].sum() <= 0.01 * present and 2 * words.sum() < distinct
         )
         are_decorated = distinct > 10 and self.matching(_DECORATED)[words].all()
-        if (are_few or are_decorated) and not self.is_named_as_id:
+        are_signed = self.matching(_ODDLY_SIGNED)[words].all()
+        if (are_few or are_decorated or are_signed) and not self.is_named_as_id:
             count, example = self.counts[words].sum(), self.tokens.filter(words)[0].as_py()
             return "unusable", (
                 f"numbers, but {count:,} values cannot be read for certain, such as {example!r:.40}. "

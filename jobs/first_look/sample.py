@@ -1,24 +1,22 @@
-"""Rows from all over the data, or from all over its first gigabyte, read without Spark."""
+"""Rows from all over the data, or from all over its first gigabyte."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
-from pyarrow.json import ReadOptions
 
-from fieldwise import storage
 from fieldwise.columns import require_columns
 from fieldwise.errors import InputError
-from fieldwise.settings import CsvOptions
 from fieldwise.small_tables import SmallTable
 from fieldwise.vocabulary import count_tokens
-from pipelines.csv_reader import CsvFile
-from pipelines.session import first_line
-from pipelines.snapshot import Snapshot, base_folder
+from jobs.first_look.delta_rows import first_rows, needs_spark
+from jobs.first_look.json_lines import JsonLines
+from pipelines.parquet_folder import Conflict, ParquetFolder
+from pipelines.parquet_types import read_type
+from pipelines.snapshot import Snapshot
 
 READ_BYTES = 1 << 30
 SAMPLE_ROWS, SAMPLE_CELLS = 200_000, 20_000_000
@@ -32,14 +30,73 @@ class Sample:
     labels: Counter[str]  # of all rows read, since a file may be sorted by them
     rows_read: int
     is_whole: bool  # whether the data was read to its end
+    unusable: Mapping[str, str] = field(default_factory=dict)  # where the files tell more than `rows`, with the reason
 
 
-def take_sample(snapshot: Snapshot, options: CsvOptions, label: str) -> Sample:
+def take_sample(snapshot: Snapshot, label: str) -> Sample:
+    """Of the columns, types and values that the jobs will read."""
+    readers = {"csv": _from_csv, "parquet": _from_parquet, "json": _from_json, "delta": _from_delta}
+    return readers[snapshot.format](snapshot, label)
+
+
+def _from_csv(snapshot: Snapshot, label: str) -> Sample:
+    folder = snapshot.csv_folder
+    require_columns(folder.columns, folder.columns, snapshot.name)
+    schema = pa.schema(dict.fromkeys(folder.columns, pa.string()))
+    return _thin((batch for part in folder.parts for batch in part.read(schema)), label, snapshot)
+
+
+def _from_parquet(snapshot: Snapshot, label: str) -> Sample:
+    folder = snapshot.parquet_folder
+    readable = [name for name, kind in folder.types.items() if name == label or not isinstance(kind, Conflict)]
+    schema = folder.schema(readable)
+    sample = _thin((batch for file in folder.files() for batch in file.read(schema)), label, snapshot)
+    return replace(sample, unusable=dict(_unusable_in(folder)))
+
+
+def _unusable_in(folder: ParquetFolder) -> Iterator[tuple[str, str]]:
+    for name, kind in folder.types.items():
+        if isinstance(kind, Conflict):
+            yield name, kind.message
+        elif any(form.type == pa.uuid() for form in folder.stored[name]):
+            yield name, "holds UUIDs"
+
+
+def _from_json(snapshot: Snapshot, label: str) -> Sample:
+    lines, partitions = JsonLines(), snapshot.partitions.typed()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for index, file in enumerate(snapshot.files):
+            for batch in lines.read(file.location):
+                in_files = {name.lower() for name in lines.kinds}
+                for name in (name for name in partitions if name.lower() not in in_files):
+                    batch = batch.append_column(name, pa.repeat(partitions[name][index].cast(pa.string()), len(batch)))
+                yield batch
+
+    sample = _thin(batches(), label, snapshot)
+    rows = lines.with_types(sample.rows)
+    for name in (partitions.keys() & rows.column_names) - lines.kinds.keys():
+        rows = rows.set_column(rows.column_names.index(name), name, rows[name].cast(partitions[name].type))
+    return replace(sample, rows=rows, unusable=lines.nested)
+
+
+def _from_delta(snapshot: Snapshot, label: str) -> Sample:
+    def with_plain_types(batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch.cast(pa.schema([(column.name, read_type(column.type)) for column in batch.schema]))
+
+    if not needs_spark(snapshot):
+        return _thin(map(with_plain_types, SmallTable.open(snapshot.name).batches()), label, snapshot)
+    rows, is_whole = first_rows(snapshot, SAMPLE_CELLS)
+    sample = _thin(rows.to_batches(), label, snapshot)
+    return replace(sample, is_whole=sample.is_whole and is_whole)
+
+
+def _thin(batches: Iterable[pa.RecordBatch], label: str, snapshot: Snapshot) -> Sample:
     kept, labels, rows, size, stride = list[pa.Table](), Counter[str](), 0, 0, 1
-    for batch in filter(len, _batches(snapshot, options)):
+    for batch in filter(len, batches):
         if size > READ_BYTES or len(labels) > MOST_LABELS:
             return Sample(_joined(kept), label, labels, rows, is_whole=False)
-        label = _find_label(label, batch)
+        label = _find_label(label, batch, snapshot.partitions.names)
         for line in count_tokens(batch[label], label).to_pylist():
             labels[line["token"]] += line["count"]
         kept.append(pa.table(batch.take(np.arange(-rows % stride, len(batch), stride))))
@@ -53,43 +110,20 @@ def take_sample(snapshot: Snapshot, options: CsvOptions, label: str) -> Sample:
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
-    """A later file may have further columns, or wider types."""
-    try:
-        return pa.concat_tables(tables, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InputError(f"The files do not fit together: {first_line(error)}. Give each column one type.") from None
+    """Later lines of JSON may have further columns."""
+    return pa.concat_tables(tables, promote_options="default")
 
 
-def _find_label(label: str, batch: pa.RecordBatch) -> str:
-    names = batch.schema.names
+def _find_label(label: str, batch: pa.RecordBatch, partitions: Collection[str]) -> str:
+    """A number counts the columns within the files."""
+    names = [name for name in batch.schema.names if name == label or name not in partitions]
     if label not in names and re.fullmatch(r"-?\d{1,6}", label) and -len(names) <= int(label) < len(names):
         return str(names[int(label)])
-    if label not in names and names[0] == "_c0":
+    if label not in names and names[:1] == ["_c0"]:
         two_valued = [name for name in names if len(batch[name].unique()) == 2]
         raise InputError(
             f"The file has no header, so its columns are _c0 to {names[-1]}. Give one of them as --label; "
             f"these have two values: {', '.join(two_valued[:20]) or 'none'}."
         )
-    require_columns([label], names, "the data, as --label needs")
+    require_columns([label], batch.schema.names, "the data, as --label needs")
     return label
-
-
-def _batches(snapshot: Snapshot, options: CsvOptions) -> Iterator[pa.RecordBatch]:
-    if snapshot.format == "csv":
-        files = [CsvFile(file.location, options) for file in snapshot.files]
-        for file in files:
-            yield from file.read(pa.schema(dict.fromkeys(files[0].columns, pa.string())))
-    elif snapshot.format == "delta":
-        yield from SmallTable.open(snapshot.name).batches()
-    else:
-        fs, base = storage.filesystem(base_folder(snapshot.name))
-        # Arrow takes JSON's types from the first block.
-        form = (
-            ds.JsonFileFormat(read_options=ReadOptions(block_size=1 << 27)) if snapshot.format == "json" else "parquet"
-        )
-        try:
-            for path in (storage.filesystem(file.location)[1] for file in snapshot.files):
-                dataset = ds.dataset([path], None, form, fs, partitioning="hive", partition_base_dir=base)
-                yield from dataset.to_batches(batch_size=1 << 14)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"Cannot read {snapshot.name} as {snapshot.format}: {first_line(error)}") from None
