@@ -2,11 +2,14 @@ PYTHON ?= python3
 JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/java,java)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
-GPU := $(or $(GPU_PYTHON),$(BIN)/python) -m
+# On a GPU host, the Python that has its PyTorch. Nothing is installed into it.
+GPU = $(or $(GPU_PYTHON),$(wildcard $(BIN)/python),$(PYTHON)) -m
+DEVICE ?= cuda
+KIT ?= gpu-kit
 CUDA_HOME ?= /usr/local/cuda
 SOURCES := pyproject.toml constraints.txt
 
-.PHONY: demo test lint bench bench-gpu install horovod horovod-nccl needs-python needs-java needs-compiler needs-cuda needs-chromium
+.PHONY: demo test lint bench bench-gpu check-gpu gpu-kit install horovod horovod-nccl needs-python needs-java needs-compiler needs-cuda needs-chromium
 
 demo: install
 	$(BIN)/fieldwise run conf/demo.yaml
@@ -21,17 +24,21 @@ lint: install .venv/dev.done
 	$(BIN)/mypy
 
 bench: horovod .venv/dev.done .venv/fuxictr.done
-	for name in encoder "steps --encoders" statistics batches shards scoring scorer audit commands; do \
+	for name in encoder "steps --encoders" ranks statistics batches shards scoring scorer audit commands; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 	$(if $(FIELDWISE_DATA),$(BIN)/python -m benchmarks.epoch --fuxictr-python .venv/fuxictr/bin/python,\
 	  @echo "The epoch on santander was left out: FIELDWISE_DATA does not name the folder of real tables.")
 
-# Needs no Java. GPU_PYTHON names another environment that has the `train` extra and rtdl-num-embeddings.
+# Every encoder, compiled, which takes too long for check-gpu. GPU_PYTHON needs the `train` extra.
 bench-gpu: $(if $(GPU_PYTHON),,.venv/dev.done)
-	$(GPU) benchmarks.encoder --device cuda --rows 8192 --fields 512
-	$(GPU) benchmarks.encoder --device cuda --rows 8192 --fields 512 --kinds mostly_zero
-	$(GPU) benchmarks.feeding --device cuda
-	$(GPU) benchmarks.steps --device cuda --rows 8192 --fields 512
+	$(GPU) benchmarks.steps --device cuda --rows 8192 --fields 512 --compile
+
+gpu-kit: .venv/all.done
+	$(BIN)/python -m benchmarks.gpu_kit $(KIT)
+
+# Needs neither Java nor a network, but the kit. With DEVICE=cpu it rehearses, and makes the kit if there is none.
+check-gpu: $(if $(filter cpu,$(DEVICE)),$(if $(GPU_PYTHON),,.venv/dev.done) $(if $(wildcard $(KIT)/*.tar.gz),,gpu-kit))
+	$(GPU) benchmarks.check_gpu $(KIT) --device $(DEVICE)
 
 install: needs-python needs-java .venv/all.done
 	@$(BIN)/python -m pipelines.jars

@@ -20,7 +20,6 @@ from jobs.workspace import Workspace
 from training.batches import Pass
 from training.readers import load_reader
 from training.readers.petastorm import petastorm
-from training.transfer import Batch
 
 BATCH = 4096
 
@@ -57,8 +56,8 @@ def petastorm_loader(files: list[str], queue: int) -> Batches:
 
 def fieldwise(shards: Shards, reader: str) -> Batches:
     for packed in Pass.plan(shards, "train", BATCH, 0, 1, [0, 1]).batches(load_reader(reader)):
-        batch = Batch.unpack(torch.from_numpy(packed), shards.layout)
-        yield batch.inputs, batch.labels
+        floats = torch.from_numpy(packed).view(torch.float32)
+        yield floats[:, shards.layout.inputs], floats[:, shards.layout.LABEL]
 
 
 def consume(batches: partial[Batches]) -> tuple[int, int, int]:

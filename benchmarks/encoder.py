@@ -1,16 +1,18 @@
 """PLE-B forward and backward, beside rtdl-num-embeddings, on synthetic fields. On a GPU, also its compiled form."""
 
 from functools import partial
+from statistics import median
 
 import torch
 from torch import Tensor, nn
 
 from benchmarks.rtdl_peer import COMPLETE_KINDS, rtdl_encoder, shaken_model
 from benchmarks.synthetic import click_log
-from benchmarks.timing import print_table, race, size_arguments
+from benchmarks.timing import print_figure, print_table, race, size_arguments
 from fieldwise import Statistics
 
-PEER = "rtdl-num-embeddings"
+PEER, COMPILED_PEER = "rtdl-num-embeddings", "rtdl under `torch.compile`"
+TARGETS = {PEER: "15x", COMPILED_PEER: "6x"}
 
 
 def passes(encoder: nn.Module, x: Tensor, upstream: Tensor, repeats: int) -> None:
@@ -36,7 +38,7 @@ def main() -> None:
 
     encoders = {PEER: (peer, z), "Fieldwise": (ours, x)}
     if device == "cuda":
-        encoders["rtdl under `torch.compile`"] = (torch.compile(peer), z)
+        encoders[COMPILED_PEER] = (torch.compile(peer), z)
     contenders = {name: partial(passes, *pair, upstream, repeats) for name, pair in encoders.items()}
     seconds = {name: [own / repeats for own in times] for name, times in race(contenders, arguments.rounds)[0].items()}
 
@@ -44,6 +46,9 @@ def main() -> None:
     torch.testing.assert_close(ours.steps.grad[:, 0], peer.linear.weight.grad[:, 0], atol=0.05, rtol=1e-3)
     title = f"PLE-B, {arguments.rows:,} rows by {arguments.fields} fields ({', '.join(arguments.kinds)}), 64 bins"
     print_table(title, seconds, [PEER], arguments.rows)
+    for name in (name for name in TARGETS if name in seconds):
+        ratio = median(seconds[name]) / median(seconds["Fieldwise"])
+        print_figure(f"{title}, against {name}", f"{ratio:.1f}x", TARGETS[name])
     if device == "cuda":
         for name, run in contenders.items():
             torch.cuda.reset_peak_memory_stats()

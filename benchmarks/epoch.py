@@ -39,9 +39,9 @@ def main() -> None:
                 return float(peer.stdout.readline())
 
             def ours() -> float:
-                trainer.train_epoch(learner, learner.steps)
+                list(trainer.train_epoch(learner, learner.steps))
                 with learner.averaged() as model:
-                    return trainer.evaluate(model, "valid")["auc"]
+                    return trainer.evaluator.evaluate(model, "valid")["auc"]
 
             seconds, aucs = race({PEER: theirs, "Fieldwise": ours}, ROUNDS)
 

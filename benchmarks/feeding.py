@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -12,14 +13,14 @@ from benchmarks.local_shards import write_local_shards
 from benchmarks.rtdl_peer import COMPLETE_KINDS, with_rtdl_encoder
 from benchmarks.steps import NETWORK
 from benchmarks.synthetic import click_log
-from benchmarks.timing import print_table, race, size_arguments
+from benchmarks.timing import print_figure, print_table, race, size_arguments
 from fieldwise.settings import ModelSettings, TrainSettings
 from training.engines import start_engine
 from training.loop import Trainer
 from training.readers import load_reader
 
 BATCH = 8192
-PEER = "rtdl's encoder, data on the device"
+PEER, OURS = "rtdl's encoder with its data on the device", "Fieldwise, from shards"
 
 
 def peer_epoch(model: nn.Module, optimizer: torch.optim.Optimizer, scores: Tensor, labels: Tensor) -> float:
@@ -35,7 +36,8 @@ def peer_epoch(model: nn.Module, optimizer: torch.optim.Optimizer, scores: Tenso
 
 
 def main() -> None:
-    parser = size_arguments(__doc__, rows=2_000_000, fields=512)
+    parser = size_arguments(__doc__, rows=500_000, fields=512)
+    parser.add_argument("--repeats", type=int, default=8, help="how often an epoch reads those rows")
     parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
     parser.add_argument("--engine", default="ddp", choices=["ddp", "horovod"])
     arguments = parser.parse_args()
@@ -43,7 +45,8 @@ def main() -> None:
     train = TrainSettings(batch_size=BATCH, device=device, engine=arguments.engine, compile=device == "cuda")
     with tempfile.TemporaryDirectory() as folder:
         shards = write_local_shards(folder, {"train": rows, "valid": rows[:1000]}, "clicked", ["n*"])
-        trainer, waited = Trainer(shards, train, start_engine(train), load_reader(train.reader)), []
+        shards = replace(shards, files=[*shards.files] * arguments.repeats)
+        trainer, wait_shares = Trainer(shards, train, start_engine(train), load_reader(train.reader)), []
         learner = trainer.start(ModelSettings.model_validate(NETWORK | {"encoder": {"name": "ple_b", "bins": 64}}))
         peer = with_rtdl_encoder(learner.model).to(device)
         optimizer = torch.optim.AdamW(peer.parameters(), train.learning_rate, weight_decay=0, fused=True)
@@ -51,18 +54,24 @@ def main() -> None:
         scores, labels = (torch.from_numpy(own).to(device) for own in columns)
 
         def ours() -> float:
-            loss = trainer.train_epoch(learner, learner.steps)
-            waited.append(trainer.waited)
-            return loss
+            (stretch,) = trainer.train_epoch(learner, len(wait_shares) + 1)
+            wait_shares.append(stretch.speed.describe()["data_wait_share"])
+            return stretch.loss / stretch.speed.rows
 
-        contenders = {PEER: lambda: peer_epoch(peer, optimizer, scores, labels), "Fieldwise, from shards": ours}
-        seconds, losses = race(contenders, arguments.rounds)
+        def theirs() -> float:
+            return np.mean([peer_epoch(peer, optimizer, scores, labels) for _ in range(arguments.repeats)])
 
-    title = f"An epoch of {arguments.rows:,} synthetic rows by {arguments.fields} fields, in batches of {BATCH:,}"
-    print_table(title, seconds, [PEER], arguments.rows)
-    share = median(np.divide(waited[1:], seconds["Fieldwise, from shards"]))
-    print(f"Waiting for data: {share:.1%}. The last epoch's losses: {losses}")
-    np.testing.assert_allclose(*losses.values(), rtol=0.25)  # the same start, but other batches
+        contenders = {PEER: theirs, OURS: ours}
+        first_losses = [epoch() for epoch in contenders.values()]  # later, both have learnt these rows by heart
+        seconds, _ = race(contenders, arguments.rounds)
+
+    epoch_rows = shards.rows["train"]
+    title = f"An epoch of {epoch_rows:,} synthetic rows by {arguments.fields} fields, in batches of {BATCH:,}"
+    print_table(title, seconds, [PEER], epoch_rows)
+    rate, ratio = epoch_rows / median(seconds[OURS]), median(seconds[PEER]) / median(seconds[OURS])
+    print_figure(title, f"{rate:,.0f} rows a second, {ratio:.1f}x {PEER}", "6,000,000 rows a second")
+    print_figure("Its time waiting for data", f"{median(wait_shares[-arguments.rounds :]):.1%}", "under 10%")
+    np.testing.assert_allclose(*first_losses, rtol=0.25)  # the same start, but other batches
 
 
 if __name__ == "__main__":

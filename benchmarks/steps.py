@@ -4,19 +4,21 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 
+import pyarrow as pa
 import torch
 
 from benchmarks.synthetic import click_log
-from benchmarks.timing import print_lines, race, size_arguments
+from benchmarks.timing import print_figure, print_lines, race, size_arguments
 from encoders import ENCODERS
 from fieldwise import Statistics
 from fieldwise.label import Label
 from fieldwise.packing import Packer
 from fieldwise.settings import ModelSettings, TrainSettings
 from training.engines import start_engine
+from training.evaluation import BatchScorer
 from training.learner import Learner
 from training.model import ClickModel
-from training.transfer import Batch
+from training.padding import Batch
 
 NETWORK = {"backbone": {"name": "dnn", "hidden": [400] * 3}, "dim": 16}
 ID_FIELDS = 26
@@ -34,66 +36,52 @@ def milliseconds(call: Callable[[], object], device: str, rounds: int) -> float:
     return 1000 * median(race({"": run}, rounds)[0][""]) / repeats
 
 
-def prepare(stats: Statistics, rows: object, encoder: str, train: TrainSettings) -> tuple[Learner, Batch]:
-    torch.compiler.reset()
+def time_model(stats: Statistics, rows: pa.Table, encoder: str, train: TrainSettings, rounds: int) -> list[float]:
+    """The milliseconds of a step, and of scoring a batch as validation does."""
     engine, packer = start_engine(train), Packer(stats.rules, Label("clicked"))
     model = ClickModel(stats, ModelSettings.model_validate(NETWORK | {"encoder": encoder}))
-    return Learner(model, train, engine, 0.99), Batch.unpack(
-        torch.from_numpy(packer.pack(rows)).to(engine.device), packer.layout
-    )
+    learner = Learner(model, train, engine, packer.layout, len(rows), average=0.99)
+    words = torch.from_numpy(packer.pack(rows)).to(engine.device)
+    step = milliseconds(partial(learner.step, words, len(rows)), train.device, rounds)
+    score = BatchScorer(model.eval(), Batch(len(rows), packer.layout, engine.device), learner.runtime.replayed)
+    return [step, milliseconds(partial(score, words), train.device, rounds)]
 
 
-@torch.no_grad()
-def infer(model: Callable, batch: Batch) -> None:
-    with torch.autocast("cuda", torch.bfloat16, batch.inputs.is_cuda):
-        model(batch.inputs, batch.ids)
-
-
-def by_encoder(rows: object, names: list[str], device: str, rounds: int) -> None:
-    """On a GPU each is timed compiled, as long runs are, and eagerly."""
-    stats, times = Statistics.fit(rows, ["n*"], label="clicked"), {}
-    for name in dict.fromkeys(["field", *names]):
-        times[name] = []
-        for compiled in (True, False) if device == "cuda" else (False,):
-            learner, batch = prepare(stats, rows, name, TrainSettings(device=device, compile=compiled))
-            step = milliseconds(partial(learner.step, batch, len(rows)), device, rounds)
-            model = torch.compile(learner.model.eval(), dynamic=False, disable=not compiled)
-            times[name].append((step, milliseconds(partial(infer, model, batch), device, rounds)))
+def by_encoder(rows: pa.Table, names: list[str], train: TrainSettings, rounds: int) -> None:
+    stats = Statistics.fit(rows, ["n*"], label="clicked")
+    times = {name: time_model(stats, rows, name, train, rounds) for name in dict.fromkeys(["field", *names])}
     lines = [
-        [
-            f"`{name}`",
-            *(f"{own:.2f} ({own / base:.2f}x)" for own, base in zip(found[0], times["field"][0], strict=True)),
-            *(
-                f"{own:.2f} ({own / best:.2f}x)"
-                for eager in found[1:]
-                for own, best in zip(eager, found[0], strict=True)
-            ),
-        ]
+        [f"`{name}`", *(f"{time:.2f} ({time / base:.2f}x)" for time, base in zip(found, times["field"], strict=True))]
         for name, found in times.items()
     ]
-    heads = ["Encoder", "Step, ms (of `field`)", "Inference", "Eager step (of compiled)", "Eager inference"]
-    print_lines(f"{len(rows):,} rows by {stats.width} fields under a 3 x 400 DNN", heads[: len(lines[0])], lines)
+    title = f"{len(rows):,} rows by {stats.width} fields under a 3 x 400 DNN{', compiled' if train.compile else ''}"
+    print_lines(title, ["Encoder", "Step, ms (of `field`)", "Scoring"], lines)
+    for name, step, scoring in lines:
+        print_figure(f"A step and scoring with {name}, ms (of `field`)", f"{step}; {scoring}")
 
 
-def by_table_size(size: int, device: str, rounds: int) -> None:
+def by_table_size(size: int, train: TrainSettings, rounds: int) -> None:
     rows, lines = click_log(size, 13, ID_FIELDS), []
     for buckets in (400, 40_000, 400_000):
         stats = Statistics.fit(rows, ["n*"], ["c[0-9]*"], "clicked", hash={"*": buckets})
-        learner, batch = prepare(stats, rows, "knots", TrainSettings(device=device))
-        lines.append(
-            [f"{ID_FIELDS * buckets:,}", f"{milliseconds(partial(learner.step, batch, size), device, rounds):.1f}"]
-        )
+        step, _ = time_model(stats, rows, "knots", train, rounds)
+        lines.append([f"{ID_FIELDS * buckets:,}", f"{step:.1f}"])
     print_lines(f"A step of {size:,} rows with {ID_FIELDS} categorical fields", ["Ids", "Milliseconds"], lines)
+    print_figure(
+        f"A step with {ID_FIELDS} categorical fields, ms", "; ".join(f"{ms} at {ids} ids" for ids, ms in lines)
+    )
 
 
 def main() -> None:
     parser = size_arguments(__doc__, rows=4096, rounds=9)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--encoders", nargs="*", default=list(ENCODERS), choices=list(ENCODERS))
+    parser.add_argument("--compile", action="store_const", const=True, help="a GPU replays the step in any case")
     arguments = parser.parse_args()
+    train = TrainSettings(device=arguments.device, compile=arguments.compile)
     if arguments.encoders:
-        by_encoder(click_log(arguments.rows, arguments.fields), arguments.encoders, arguments.device, arguments.rounds)
-    by_table_size(arguments.rows, arguments.device, arguments.rounds)
+        by_encoder(click_log(arguments.rows, arguments.fields), arguments.encoders, train, arguments.rounds)
+    by_table_size(arguments.rows, train, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+FIGURE = "Figure: "
+
 
 def size_arguments(
     description: str | None, rows: int = 1_000_000, fields: int = 256, rounds: int = 3
@@ -52,6 +54,11 @@ def print_lines(title: str, heads: list[str], lines: list[list[str]]) -> None:
     print(f"\n{title}\n{hardware()}\n")
     for cells in (heads, ["---"] * len(heads), *lines):
         print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_figure(work: str, measured: str, target: str = "") -> None:
+    """A line for the table that `make check-gpu` ends with."""
+    print(FIGURE + " | ".join([work, measured, target, hardware()]), flush=True)
 
 
 def hardware() -> str:

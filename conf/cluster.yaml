@@ -24,8 +24,7 @@ train:
   workers: 16                       # one for each GPU, on two hosts
   engine: horovod
   reader: petastorm
-  batch_size: 16384                 # over all ranks
-  epochs: 3
+  epochs: 3                         # the default batch grows with the ranks, to 4,096 rows each
 
 metrics: {group: user_id, slices: [country, device]}
 
@@ -36,7 +35,7 @@ spark:
     spark.executor.instances: 2
     spark.executor.cores: 8
     spark.executor.memory: 8g
-    spark.executor.memoryOverhead: 16g  # the Python workers do the arithmetic
+    spark.executor.memoryOverhead: 48g  # 6 GB for each rank: torch, CUDA, its batches and the compiler
     spark.executor.resource.gpu.amount: 8
     spark.executor.resource.gpu.discoveryScript: /opt/spark/examples/src/main/scripts/getGpusResources.sh
     spark.task.resource.gpu.amount: 1

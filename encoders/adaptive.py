@@ -40,7 +40,7 @@ class Dae(RunningQuantiles):
         self.second, self.second_bias = xavier(stats.width, hidden, quantiles), zeros(stats.width, quantiles)
         self.vectors = small(stats.width, quantiles, dim)
 
-    def update(self, rows: Tensor) -> None:
+    def update(self, rows: Tensor, is_real: Tensor) -> None:
         self.batches += 1
         self.quantiles += (self.quantiles_of(rows) - self.quantiles) / self.batches
 
@@ -55,6 +55,7 @@ class Daes(RunningQuantiles):
     """Progress through the quantiles of a reservoir of rows, modulated by the smallest categorical fields."""
 
     reservoir: Tensor
+    rows_seen: Tensor
 
     def __init__(self, stats: Statistics, dim: int, scaling: Scalings, bins: int, blend: float, running: bool) -> None:
         super().__init__(stats, dim, scaling, bins + 1, running)
@@ -65,27 +66,33 @@ class Daes(RunningQuantiles):
         self.vectors = small(stats.width, bins, dim)
         size = min(RESERVOIR_ROWS, stats.rows) * running
         self.register_buffer("reservoir", torch.full((size, stats.width), torch.nan))
-        self.counters = (0, 0)  # batches and rows seen. In a buffer, reading them would wait for the GPU
+        self.register_buffer("rows_seen", torch.tensor(0), persistent=False)
+        self.batches_seen = 0  # in a buffer, reading it would wait for the GPU
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.counters)
+        return torch.tensor([self.batches_seen, int(self.rows_seen)])
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.counters = (int(state[0]), int(state[1]))
+        self.batches_seen = int(state[0])
+        self.rows_seen.copy_(state[1])
 
-    def update(self, rows: Tensor) -> None:
-        (batches, seen), size = self.counters, len(self.reservoir)
-        # Seeded by the count, so that every rank, and a resumed run, replaces the same rows.
-        draws = torch.rand(len(rows), dtype=torch.float64, generator=torch.Generator().manual_seed(batches))
-        numbers = torch.arange(seen, seen + len(rows))
-        slots = torch.where(numbers < size, numbers, (draws * (numbers + 1)).long()).clamp(max=size)
-        newest = torch.full((size + 1,), -1).scatter_reduce(0, slots, numbers - seen, "amax")[:size]
-        replaced = (newest >= 0).nonzero()[:, 0]
-        targets, sources = (own.to(rows.device, non_blocking=True) for own in (replaced, newest[replaced]))
-        self.reservoir.index_copy_(0, targets, rows.index_select(0, sources))
-        self.counters = (batches + 1, seen + len(rows))
-        if batches % REFRESH_EVERY == 0:
-            self.quantiles.copy_(self.quantiles_of(self.reservoir[: seen + len(rows)]))
+    def update(self, rows: Tensor, is_real: Tensor) -> None:
+        size = len(self.reservoir)
+        numbers = self.rows_seen + is_real.cumsum(0) - 1
+        slots = torch.where(numbers < size, numbers, _scramble(numbers) % (numbers + 1).clamp(min=1))
+        is_kept = is_real & (slots < size)
+        slots = slots % size
+        # Every row writes to a slot, so that no shape depends on the draws. It writes what the slot should end up with.
+        candidates = torch.where(is_kept, torch.arange(len(rows), device=rows.device), -1)
+        newest = slots.new_full((size,), -1).scatter_reduce(0, slots, candidates, "amax")[slots]
+        values = torch.where(newest[:, None] >= 0, rows[newest], self.reservoir[slots])
+        self.reservoir.index_copy_(0, slots, values)
+        self.rows_seen += is_real.sum()
+
+    def finish_batch(self) -> None:
+        if self.batches_seen % REFRESH_EVERY == 0:
+            self.quantiles.copy_(self.quantiles_of(self.reservoir))
+        self.batches_seen += 1
 
     def progress(self, x: Tensor) -> Tensor:
         """(batch, fields, bins). A bin between tied quantiles is passed at once, unless it is the last."""
@@ -107,6 +114,16 @@ class Daes(RunningQuantiles):
             summary = torch.stack([context[:, place] for place in self.context_fields]).mean(dim=0)
         progress = self.progress(x)
         return project(torch.lerp(progress, self.modulate(progress, summary), self.blend), self.vectors)
+
+
+def _scramble(numbers: Tensor) -> Tensor:
+    """62 random bits for each row's number, so that every rank, and a resumed run, replaces the same rows."""
+    low_bits = (1 << 31) - 1
+    left, right = numbers >> 31 & low_bits, numbers & low_bits
+    for salt in range(1, 5):  # a Feistel network, whose products stay below 2^63
+        mixed = (right + salt) * 0x5BD1E995
+        left, right = right, left ^ ((mixed ^ mixed >> 29) & low_bits)
+    return left << 31 | right
 
 
 class DaesGate(Daes):

@@ -25,6 +25,7 @@ class NumericEncoder(nn.Module):
     """
 
     default_scaling: ScalingName = "zscore"  # for the fields that a scaling by field leaves out
+    is_real: Tensor | None = None  # during a trainer's forward pass: which of the batch's rows are no padding
     varies: Tensor
     seen: Tensor
 

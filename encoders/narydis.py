@@ -84,15 +84,17 @@ class NaryDis(NaryDisLite):
         weights = (slots * self.gains / temperature).masked_fill(slots == 0, -1e30).softmax(dim=-1)
         by_base = project(weights.flatten(1, 2), self.vectors.flatten(0, 1)).unflatten(1, self.gains.shape[:2])
         if self.training and self.contrastive:
-            self.penalty = self.contrastive * self._contrast(by_base[:CONTRASTED_ROWS])
+            self.penalty = self.contrastive * self._contrast(by_base)
         query = (self.range.fraction(self.scaling.warp(x))[..., None] * self.query)[:, :, None].expand_as(by_base)
         scores = self.attention(torch.cat([by_base, query, by_base * query], dim=-1))
         return (scores.softmax(dim=2) * by_base).sum(dim=2)
 
     def _contrast(self, by_base: Tensor) -> Tensor:
         """InfoNCE within each field: two bases' views of one row should match."""
+        is_real = by_base.new_ones(len(by_base), dtype=torch.bool) if self.is_real is None else self.is_real
+        by_base, is_real = by_base[:CONTRASTED_ROWS], is_real[:CONTRASTED_ROWS]
         two_bases = torch.rand(len(self.bases), device=by_base.device).argsort()[:2]
         views = functional.normalize(self.projection(by_base.index_select(2, two_bases)), dim=-1)
         similarity = views[:, :, 0].transpose(0, 1) @ views[:, :, -1].permute(1, 2, 0) / 0.1
-        matches = similarity.log_softmax(dim=-1).diagonal(dim1=1, dim2=2)
-        return -matches.sum() / max(matches.numel(), 1)
+        matches = similarity.masked_fill(~is_real, -1e30).log_softmax(dim=-1).diagonal(dim1=1, dim2=2)
+        return -matches.masked_fill(~is_real, 0).sum() / (self.width * is_real.sum()).clamp(min=1)

@@ -41,15 +41,31 @@ class RunningQuantiles(NumericEncoder):
         self.register_buffer("levels", torch.from_numpy(grid).float())
         self.register_buffer("quantiles", self.scaling(as_float32(np.transpose(centred))).T.contiguous())
         self.running = running
+        self.is_fed = False  # whether a trainer calls `learn_from` and `finish_batch`, so that a forward pass need not
         self.gather: Callable[[Tensor], Tensor] = gather_rows  # a trainer that is not torch.distributed replaces this
 
     @torch.compiler.disable  # it talks to the other ranks
     def observe(self, x: Tensor, missing: Tensor) -> None:
-        if self.running and len(rows := self.gather(self.scaling(x).masked_fill(missing, torch.nan))):
-            self.update(rows)
+        if self.is_fed or not self.running:
+            return
+        inputs = x.masked_fill(missing, torch.nan)
+        inputs = self.gather(inputs if self.is_real is None else inputs[self.is_real])
+        if len(inputs):
+            self.learn_from(inputs, inputs.new_ones(len(inputs), dtype=torch.bool))
+            self.finish_batch()
 
-    def update(self, rows: Tensor) -> None:
+    @torch.no_grad()
+    def learn_from(self, inputs: Tensor, is_real: Tensor) -> None:
+        """The batch of all ranks, padding and all."""
+        is_absent = inputs.isnan() | ~is_real[:, None]
+        self.update(self.scaling(self.filled(inputs)).masked_fill(is_absent, torch.nan), is_real)
+
+    def update(self, rows: Tensor, is_real: Tensor) -> None:
+        """`rows` are scaled, and NaN where missing or padding. This may be replayed, so it changes only tensors."""
         raise NotImplementedError
+
+    def finish_batch(self) -> None:
+        """For work that is not the same at every step."""
 
     def quantiles_of(self, rows: Tensor) -> Tensor:
         """(fields, levels), without the missing values. A field that has only those keeps its current quantiles."""

@@ -1,7 +1,8 @@
 """Ranking metrics from a histogram of logits. Histograms add up, and AUC is exact for logits rounded to their grid."""
 
 import math
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +12,21 @@ FINEST_RANGE = 0.5
 FINE_BINS = 1 << 20
 
 Floats = NDArray[np.float64]
+Array = TypeVar("Array", bound=Any)  # of the `library` that is passed beside it: NumPy, or torch on any device
 
 
-def logit_bins(offsets: Floats, bins: int) -> NDArray[np.int64]:
+def logit_bins(offsets: Array, bins: int, library: ModuleType = np) -> Array:
     """`offsets` are logits less the typical one. The grid is finest there, where most rows lie."""
-    position = np.arcsinh(offsets / FINEST_RANGE) / np.arcsinh(LOGIT_RANGE / FINEST_RANGE)
-    return ((position + 1) / 2 * bins).clip(0, bins - 1).astype(np.int64)
+    position = library.asinh(offsets / FINEST_RANGE) / math.asinh(LOGIT_RANGE / FINEST_RANGE)
+    return library.asarray(((position + 1) / 2 * bins).clip(0, bins - 1), dtype=library.int64)
 
 
-def row_terms(logits: Floats, labels: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+def row_terms(logits: Array, labels: Array, weights: Array, library: ModuleType = np) -> tuple[Array, Array, Array]:
     """What each row adds to the `rows`, `loss` and `predicted` of `metrics_of`."""
-    losses, predicted = np.logaddexp(0, logits) - labels * logits, np.exp(-np.logaddexp(0, -logits))
-    return np.ones(len(logits)), weights * losses, weights * predicted
+    zeros = library.zeros_like(logits)
+    losses = library.logaddexp(zeros, logits) - labels * logits
+    predicted = library.exp(-library.logaddexp(zeros, -logits))
+    return library.ones_like(logits), weights * losses, weights * predicted
 
 
 def metrics_of(histogram: Floats, rows: float, loss: float, predicted: float) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from fieldwise.shards import Shards
 from fieldwise.stages import Stage, write_manifest
 from jobs.gate import check_gate
 from jobs.launch.cells import LocalCells, run_on_spark
+from jobs.launch.probe import probe_executors, probe_this_host
 from jobs.shards import ensure_shards
 from jobs.workspace import Workspace
 
@@ -26,7 +27,7 @@ PRINTED_FAILURES = 10
 def run(workspace: Workspace, dry_run: bool = False, shards: str | None = None) -> dict[str, Any]:
     from jobs.matrix import Matrix
     from training.comparison.plan import Plan
-    from training.engines import count_gpus
+    from training.devices import count_gpus
 
     config, plan = workspace.config, Plan(workspace.config)
     if dry_run:
@@ -36,6 +37,10 @@ def run(workspace: Workspace, dry_run: bool = False, shards: str | None = None) 
     gpus = 0 if on_spark else count_gpus(config.train.device)
     with ExitStack() as running:
         running.enter_context(workspace)
+        if not on_spark:
+            probe_this_host(config.train.device, plan.settings.parallel or gpus)
+        elif config.train.device != "cpu":
+            probe_executors(workspace.spark(), tasks=1)
         tables = _find_shards(workspace, plan, shards)
         if on_spark:
             launch: Any = partial(run_on_spark, workspace.spark)
@@ -84,7 +89,7 @@ def _store(output: str, matrix: "Matrix") -> dict[str, Any]:
         with stage.attempt() as folder:
             SmallTable(f"{folder}/table").replace(table)
             storage.write_bytes(f"{folder}/report.html", render_comparison(summary).encode())
-            write_manifest(folder, summary)
+            write_manifest(folder, summary, FORMAT_VERSION)
     folder = stage.finished()[0]
     return summary | {"runs_reused": matrix.reused(), "table": f"{folder}/table", "report": f"{folder}/report.html"}
 

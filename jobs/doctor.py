@@ -26,6 +26,7 @@ def run(config: str | None = None, overrides: list[str] | None = None, fetch: bo
         "Delta": lambda: _package("delta-spark", "spark", module="delta"),
         "Jars": lambda: _jars(uses_s3, fetch),
         "PyTorch": lambda: _package("torch", "train"),
+        "Caches": _caches,
         "Export": lambda: _package("onnxscript", "train"),
         "Audit": lambda: _package("great-expectations", "spark", module="great_expectations"),
         "Reports": lambda: _package("plotly", "spark"),
@@ -41,8 +42,10 @@ def run(config: str | None = None, overrides: list[str] | None = None, fetch: bo
 
 def _optional(config: Config | None) -> set[str]:
     train = config and config.train
+    device = train.device if train else "auto"
+    trains_here = not train or train.launcher == "local"
     needed = {
-        "GPU": train and train.device == "cuda" and train.launcher == "local",
+        "GPU": trains_here and (device == "cuda" or _has_gpu(device)),  # `auto` takes a GPU that is there
         "Horovod": train and train.engine == "horovod",
         "Petastorm": train and train.reader == "petastorm",
     }
@@ -98,21 +101,39 @@ def _jars(uses_s3: bool, fetch: bool) -> str:
 def _gpu() -> str:
     import torch
 
-    from training.engines import choose_device, count_gpus
+    from jobs.launch.probe import probe_this_host
+    from training.devices import count_gpus
 
     if not (count := count_gpus("auto")):
         cause = "Check the driver with nvidia-smi" if torch.version.cuda else "This PyTorch was built without CUDA"
         hidden = ", and CUDA_VISIBLE_DEVICES" if "CUDA_VISIBLE_DEVICES" in os.environ else ""
         raise InputError(f"None was found, so training uses the CPU. {cause}{hidden}.")
-    choose_device("cuda", 0, 1)  # names a missing compiler
+    probe_this_host("cuda", count)
     return f"{count} x {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}"
 
 
 def _horovod(config: Config | None) -> str:
-    from training.engines import count_gpus
+    from training.devices import count_gpus
     from training.engines.horovod import describe_build
 
-    return describe_build(for_gpus=count_gpus(config.train.device if config else "auto") > 0)
+    train = config.train if config else None
+    gpus = count_gpus(train.device if train else "auto")
+    return describe_build(gpu_ranks=train.workers if train and gpus else gpus)
+
+
+def _caches() -> str:
+    from encoders.kernels.caches import prepare_caches
+
+    prepare_caches()
+    return "writable"
+
+
+def _has_gpu(wanted: str) -> bool:
+    try:
+        from training.devices import count_gpus
+    except ImportError:  # the line on PyTorch says so
+        return False
+    return count_gpus(wanted) > 0
 
 
 def _petastorm() -> str:

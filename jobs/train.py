@@ -35,8 +35,8 @@ def ensure_model(
         engine = start_engine(train.model_copy(update={"engine": launched}))
         _check_agrees(train, "workers", engine.size)
         train = train.model_copy(update={"engine": launched, "workers": engine.size})
-    elif train.launcher == "local" and not storage.exists(f"{config.output}/models"):
-        check_launchable(train)  # with models there, another host may have trained this one
+    else:
+        _check_hardware(workspace)
 
     def plan() -> dict[str, Any]:
         # Leaving the workspace gives a cluster's executors back before hours of training.
@@ -68,6 +68,23 @@ def ensure_model(
     return StoredModel(config.output, finished[0], run.shards)
 
 
+def _check_hardware(workspace: Workspace) -> None:
+    """Before any Spark stage. A rank that an outside launcher started has checked its own device already."""
+    from jobs.launch.local import check_launchable
+    from jobs.launch.probe import probe_this_host
+
+    train = workspace.config.train
+    if train.launcher == "spark":
+        from jobs.launch.spark import check_executors
+
+        if train.device != "cpu":
+            check_executors(workspace.spark(), train)
+        return
+    if not storage.exists(f"{workspace.config.output}/models"):
+        check_launchable(train)  # with models there, another host may have trained this one
+    probe_this_host(train.device, train.workers)
+
+
 def _check_agrees(train: TrainSettings, key: str, launched: str | int) -> None:
     if key in train.model_fields_set and getattr(train, key) != launched:
         raise InputError(f"`train.{key}` is {getattr(train, key)}, but the launcher gives {launched}. Make them agree.")
@@ -96,9 +113,9 @@ def _on_rank_zero(work: Callable[[], dict[str, Any]], engine: "Engine") -> dict[
 
 
 def summarise(model: "StoredModel") -> dict[str, Any]:
-    return {key: model.manifest[key] for key in ("stats_id", "metrics", "speed", "warm_start")} | {
-        "model": model.folder
-    }
+    manifest = model.manifest
+    summary = {key: manifest[key] for key in ("stats_id", "metrics", "speed", "warm_start")}
+    return summary | {"model": model.folder, "runtime": manifest.get("runtime")}  # older manifests have none
 
 
 def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:

@@ -77,10 +77,18 @@ class Pass:
 
     @classmethod
     def plan(
-        cls, shards: Shards, split: str, batch_size: int, rank: int, ranks: int, seed: Sequence[int] | None
+        cls,
+        shards: Shards,
+        split: str,
+        batch_size: int,
+        rank: int,
+        ranks: int,
+        seed: Sequence[int] | None,
+        stride: int = 1,
     ) -> Self:
-        """Without a seed, rows keep the order of the shards."""
-        groups, total = shards.row_groups(split), shards.rows[split]
+        """Without a seed, rows keep the order of the shards. One row group in `stride` is read."""
+        groups = shards.row_groups(split)[::stride]
+        total = sum(group.rows for group in groups)
         if seed is not None:
             groups = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
         # Equal steps, so that the last one is no small, noisy remainder.

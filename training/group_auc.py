@@ -1,76 +1,87 @@
 """GAUC: the mean of each group's AUC, weighted by the group's weight, over the groups that have both labels."""
 
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
+from fieldwise.histogram import FINE_BINS
 from training.engines import Engine
 
-# A line holds the weight of the negatives and of the positives that share a group, a cell and a score bin.
-_LINE = np.dtype([("group", "i8"), ("cell", "i8"), ("bin", "i8"), ("negative", "f8"), ("positive", "f8")])
 
-Lines = NDArray[np.void]
+class Tallies(NamedTuple):
+    """Each is the weight of the negatives and of the positives that share a group, a slice's cell and a score bin."""
+
+    group: Tensor
+    cell: Tensor
+    bin: Tensor
+    negative: Tensor
+    positive: Tensor
+
+    def select(self, indices: Tensor) -> "Tallies":
+        return Tallies(*(column[indices] for column in self))
+
+    def where(self, is_kept: Tensor) -> "Tallies":
+        return self.select(is_kept.nonzero()[:, 0])
 
 
 class GroupAuc:
     """A group's rows arrive together, so only this rank's first and latest groups are ever unfinished."""
 
-    def __init__(self, cells: int) -> None:
-        self._sums = np.zeros((2, cells))  # weighted AUC, and weight
-        self._unfinished: Lines = np.empty(0, _LINE)
-        self._first_group: int | None = None
+    def __init__(self, cells: int, device: torch.device) -> None:
+        self._sums = torch.zeros(2, cells, dtype=torch.float64, device=device)  # weighted AUC, and weight
+        no_weights = self._sums.new_empty(0)
+        self._unfinished = Tallies(no_weights.long(), no_weights.long(), no_weights.long(), no_weights, no_weights)
+        self._first_group: Tensor | None = None
 
-    def add(
-        self,
-        groups: NDArray[np.uint64],
-        cells: NDArray[Any],
-        bins: NDArray[Any],
-        labels: NDArray[Any],
-        weights: NDArray[Any],
-    ) -> None:
-        columns = [groups.view(np.int64), cells, bins, weights * (1 - labels), weights * labels]
-        arrived = np.rec.fromarrays(columns, dtype=_LINE)[groups != 0]  # 0 is a row without a group
-        if not len(arrived):
+    def add(self, rows: Tallies) -> None:
+        rows = rows.where(rows.group != 0)  # 0 is a row without a group
+        if not len(rows.group):
             return
-        self._first_group = self._first_group or int(arrived["group"][0])
-        lines = _pooled(np.concatenate([self._unfinished, arrived]))
-        is_unfinished = np.isin(lines["group"], [self._first_group, arrived["group"][-1]])
-        self._sums += self._sums_of(lines[~is_unfinished])
-        self._unfinished = lines[is_unfinished]
+        if self._first_group is None:
+            self._first_group = rows.group[0].clone()
+        tallies = _pooled(Tallies(*map(torch.cat, zip(self._unfinished, rows, strict=True))))
+        is_unfinished = (tallies.group == self._first_group) | (tallies.group == rows.group[-1])
+        self._sums += self._sums_of(tallies.where(~is_unfinished))
+        self._unfinished = tallies.where(is_unfinished)
 
     def results(self, engine: Engine) -> list[float | None]:
-        own = np.frombuffer(self._unfinished.tobytes(), np.int64).copy()
-        shared = np.frombuffer(engine.gather(torch.from_numpy(own)).numpy().tobytes(), _LINE)
-        weighted, weights = engine.sum(torch.from_numpy(self._sums)).numpy() + self._sums_of(_pooled(shared))
-        return [float(total / weight) if weight else None for total, weight in zip(weighted, weights, strict=True)]
+        shared = Tallies(*map(engine.gather, self._unfinished))
+        weighted, weights = (engine.sum(self._sums) + self._sums_of(_pooled(shared))).tolist()
+        return [total / weight if weight else None for total, weight in zip(weighted, weights, strict=True)]
 
-    def _sums_of(self, lines: Lines) -> NDArray[np.float64]:
-        starts = _run_starts(lines, ["group", "cell"])
-        run = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(lines)))
-        below = lines["negative"].cumsum() - lines["negative"]
-        below = below - below[starts][run] + lines["negative"] / 2
+    def _sums_of(self, tallies: Tallies) -> Tensor:
+        """`tallies` are pooled. A run is those of one group and cell."""
+        starts, run = _runs(tallies.group, tallies.cell)
+        below = tallies.negative.cumsum(0) - tallies.negative
+        below = below - below[starts][run] + tallies.negative / 2
         negative, positive, ordered = (
-            np.bincount(run, values) for values in (lines["negative"], lines["positive"], lines["positive"] * below)
+            _sum_by(run, values, len(starts))
+            for values in (tallies.negative, tallies.positive, tallies.positive * below)
         )
-        both = (negative > 0) & (positive > 0)
-        auc, weight = ordered[both] / (negative * positive)[both], (negative + positive)[both]
-        cell = lines["cell"][starts][both]
-        return np.array([np.bincount(cell, values, self._sums.shape[1]) for values in (auc * weight, weight)])
+        has_both = (negative > 0) & (positive > 0)
+        weight = (negative + positive) * has_both
+        weighted_auc = torch.where(has_both, ordered / (negative * positive), 0) * weight
+        cell, cells = tallies.cell[starts], self._sums.shape[1]
+        return torch.stack([_sum_by(cell, weighted_auc, cells), _sum_by(cell, weight, cells)])
 
 
-def _pooled(lines: Lines) -> Lines:
-    """Sorted, with one line for each key, which bounds the memory of even a giant group."""
-    lines = lines[np.lexsort((lines["bin"], lines["cell"], lines["group"]))]
-    starts = _run_starts(lines, ["group", "cell", "bin"])
-    pooled = lines[starts]
-    for label in ("negative", "positive"):
-        pooled[label] = np.add.reduceat(lines[label], starts)
-    return pooled
+def _pooled(tallies: Tallies) -> Tallies:
+    """Sorted, with one tally for each key, which bounds the memory of even a giant group."""
+    order = (tallies.cell * FINE_BINS + tallies.bin).argsort()
+    tallies = tallies.select(order[tallies.group[order].argsort(stable=True)])
+    starts, run = _runs(tallies.group, tallies.cell, tallies.bin)
+    return tallies.select(starts)._replace(
+        negative=_sum_by(run, tallies.negative, len(starts)), positive=_sum_by(run, tallies.positive, len(starts))
+    )
 
 
-def _run_starts(lines: Lines, keys: list[str]) -> NDArray[np.intp]:
-    is_start = np.ones(len(lines), bool)
-    is_start[1:] = np.any([lines[key][1:] != lines[key][:-1] for key in keys], axis=0)
-    return np.flatnonzero(is_start)
+def _runs(*keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each run of equal keys starts, and each item's run."""
+    is_start = torch.ones_like(keys[0], dtype=torch.bool)
+    is_start[1:] = torch.stack([key[1:] != key[:-1] for key in keys]).any(dim=0)
+    return is_start.nonzero()[:, 0], is_start.cumsum(0) - 1
+
+
+def _sum_by(indices: Tensor, values: Tensor, count: int) -> Tensor:
+    return values.new_zeros(count).index_add_(0, indices, values)

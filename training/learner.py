@@ -1,105 +1,173 @@
-"""One gradient step, and the state that it changes: weights, their moving average, and the optimiser."""
+"""One gradient step, and the state that it changes: weights, their moving average, and the optimiser.
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+The step is the same code on a CPU and on a GPU, compiled or not. It keeps to the rules of `training.graphs`.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._functorch import config as functorch_config
 
+from encoders.mixed import parts_of
 from encoders.running import RunningQuantiles
 from fieldwise.settings import TrainSettings
+from fieldwise.shards import RowLayout
 from training.engines import Engine
+from training.graphs import Compiled, Replayed, Work
+from training.id_gradients import IdGradients
 from training.id_table import IdTableOptimizer
 from training.model import ClickModel
-from training.recipe import choose_bfloat16
-from training.transfer import Batch
-
-
-class _WithPenalty(nn.Module):
-    """The logits and the modules' extra losses from one call, so that DDP and the compiler see both."""
-
-    def __init__(self, model: ClickModel) -> None:
-        super().__init__()
-        self.model, self.has_own_parts = model, model.has_own_parts
-        self._penalised: list[Any] = [module for module in model.modules() if hasattr(module, "penalty")]
-
-    def forward(self, inputs: Tensor, ids: Tensor, looked_up: Tensor | None) -> tuple[Tensor, list[Tensor]]:
-        logits = self.model(inputs, ids, looked_up)
-        return logits, [module.penalty for module in self._penalised if module.penalty is not None]
+from training.optimizer import DenseOptimizer
+from training.padding import Batch, ignoring_padding
+from training.recipe import choose_runtime
 
 
 class Learner:
     def __init__(
-        self, model: ClickModel, settings: TrainSettings, engine: Engine, average: float = 0.0, is_trained: bool = False
+        self,
+        model: ClickModel,
+        settings: TrainSettings,
+        engine: Engine,
+        layout: RowLayout,
+        rank_rows: int,
+        average: float = 0.0,
+        is_trained: bool = False,
     ) -> None:
-        """`average` is how much of the moving average each step keeps."""
-        self.average, self._is_trained = average, is_trained
-        self.model, self.settings, self.engine = model.to(engine.device), settings, engine
-        for module in model.modules():
-            if isinstance(module, RunningQuantiles):
-                module.gather = engine.gather
-        table = None if model.embeddings is None else model.embeddings.requires_grad_(False)
-        trained, self.optimizer = engine.distribute(_WithPenalty(model), _make_optimizer(model, settings))
-        self._table = None if table is None else IdTableOptimizer(table, engine)
-        self._weights: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._average = [weight.detach().clone() for weight in self._weights]
-        self.steps, self._rate = 0, settings.learning_rate
+        """Every batch is padded to `rank_rows`. `average` is how much of the moving average each step keeps."""
+        device = engine.device
+        self.model, self.settings, self.engine = model.to(device), settings, engine
+        self.runtime = choose_runtime(settings, engine, rank_rows, model.has_own_parts)
+        self._average, self._is_trained = average, is_trained
+        engine.broadcast(dict(model.named_parameters()))
 
-        on_gpu = engine.device.type == "cuda"
-        self._narrow = choose_bfloat16(settings, engine.device)
-        self._forward: Callable[..., Any] = trained
-        if settings.compile:
-            # On a GPU this also replays the forward and the backward pass as CUDA graphs.
-            self._forward = torch.compile(trained, dynamic=False, mode="reduce-overhead" if on_gpu else None)
+        self._table: IdTableOptimizer | None = None
+        self._id_gradients: IdGradients | None = None
+        if model.embeddings is not None:
+            self._table = IdTableOptimizer(model.embeddings.requires_grad_(False), settings.weight_decay)
+            self._id_gradients = IdGradients(model.id_counts, model.embeddings.shape[1], rank_rows, engine.size, device)
+        self._dense = DenseOptimizer(model, settings)
+        self._penalised: list[Any] = [module for module in model.modules() if hasattr(module, "penalty")]
+        self._running = _take_over_running_encoders(model, layout, engine)
 
-    def step(self, batch: Batch, total_weight: float) -> Tensor:
-        """Learn from this rank's part of a batch whose loss is divided by `total_weight`. Returns the summed loss."""
-        self.optimizer.zero_grad()
-        if self.settings.compile:
-            torch.compiler.cudagraph_mark_step_begin()
-        rows, looked_up = self.model.table_rows(batch.ids), None
+        self._batch = Batch(rank_rows, layout, device)
+        self._joined_batch = self._batch
+        if self._running and engine.size > 1:
+            self._joined_batch = Batch(rank_rows * engine.size, layout, device)
+        # The dense weights' gradients, and then the small vocabularies'. It is summed over the ranks, and not clipped.
+        dense_ids = self._id_gradients.dense_size if self._id_gradients else 0
+        self.gradient = torch.zeros(self._dense.size + dense_ids, device=device)
+        self._steps = torch.zeros((), dtype=torch.int64, device=device)
+        self._rate = torch.full((), settings.learning_rate, device=device)
+        self._total_weight = torch.ones((), device=device)
+        # Not a scalar: compiled by torch 2.11, a float64 scalar on a CPU loses what is added to it.
+        self._loss = torch.zeros(1, dtype=torch.float64, device=device)
+
+        self._stages = self._make_stages()
+
+    def _make_stages(self) -> list[Work]:
+        """One graph, unless there is an exchange. No graph can hold that: Horovod's runs in a thread of its own."""
+        if self.engine.size == 1:
+            return [self._as_graph(self._differentiate_and_update)]
+        stages = [self._as_graph(self._differentiate), self._exchange_gradients, self._as_graph(self._update)]
+        return [self._exchange_rows, *stages] if self._running else stages
+
+    def _as_graph(self, work: Work) -> Work:
+        if self.runtime.compiled:
+            work = Compiled(work, self.engine.local_size)
+        return Replayed(work, self.engine.device) if self.runtime.replayed else work
+
+    def step(self, words: Tensor, total_weight: float) -> None:
+        """Learn from this rank's packed rows of a batch whose loss is divided by `total_weight`."""
+        self._batch.load(words)
+        self._total_weight.fill_(total_weight)
+        for stage in self._stages:
+            stage()
+        for encoder, _ in self._running:
+            encoder.finish_batch()
+
+    def _differentiate_and_update(self) -> None:
+        self._differentiate()
+        self._update()
+
+    def _differentiate(self) -> None:
+        """This rank's part of the gradient of the mean loss over all ranks' rows."""
+        for encoder, columns in self._running:
+            encoder.learn_from(self._joined_batch.inputs.index_select(1, columns), self._joined_batch.is_real)
+        trained: list[Tensor] = [*self._dense.weights]
+        rows, looked_up = self.model.table_rows(self._batch.ids), None
         if self._table:
             looked_up = nn.functional.embedding(rows, self._table.weights).requires_grad_()
-        # The compiler would otherwise narrow the whole backward pass, the encoders' float32 parts included.
-        with (
-            functorch_config.patch(backward_pass_autocast="off"),
-            torch.autocast(self.engine.device.type, torch.bfloat16, self._narrow),
-        ):
-            logits, penalties = self._forward(batch.inputs.contiguous(), batch.ids.contiguous(), looked_up)
-        labels = batch.labels[:, None].expand_as(logits)
-        loss = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(dim=1)
-        loss = (loss * batch.weights).sum()
-        # The engine averages over ranks. This scale makes that the mean over all rows, however they are shared out.
-        sum(penalties, loss * (self.engine.size / total_weight)).backward()
-        with self.engine.averaged_gradients(self.optimizer), torch.no_grad():
-            self._update(rows, looked_up)
-        return loss.detach()
+            trained.append(looked_up)
 
-    def _update(self, rows: Tensor, looked_up: Tensor | None) -> None:
-        self.steps += 1
-        # The average forgets quickly at first, or it would hold on to a random start.
-        decay = self.average if self._is_trained else min(self.average, self.steps / (self.steps + 9))
-        norm = nn.utils.get_total_norm([w.grad for w in self._weights if w.grad is not None], foreach=True)
-        if self._table and looked_up is not None:
-            own = torch.zeros_like(looked_up) if looked_up.grad is None else looked_up.grad
-            rows, gradients, table_norm = self._table.merge(rows, own)
-            norm = torch.hypot(norm, table_norm)
-            gradients *= (self.settings.clip / (norm + 1e-6)).clamp(max=1)
-            shrink = 1 - self._rate * self.settings.weight_decay
-            self._table.step(rows, gradients, self.steps, self._rate, shrink, decay)
-        nn.utils.clip_grads_with_norm_(self._weights, self.settings.clip, norm, foreach=True)
-        self.optimizer.step()
-        torch._foreach_lerp_(self._average, self._weights, 1 - decay)
+        with _buffers_kept_in_place(self.model) if self.runtime.compiled else nullcontext():
+            objective = self._objective(looked_up)
+            gradients = list(torch.autograd.grad(objective, trained, materialize_grads=True))
+        if self._id_gradients:
+            gradients[-1] = self._id_gradients.split(rows, gradients[-1])
+        torch.cat([gradient.flatten().float() for gradient in gradients], out=self.gradient)
+
+    def _objective(self, looked_up: Tensor | None) -> Tensor:
+        batch, use_bfloat16 = self._batch, self.runtime.precision == "bfloat16"
+        with (
+            torch.autocast(self.engine.device.type, torch.bfloat16, use_bfloat16, cache_enabled=False),
+            ignoring_padding(self.model, batch.is_real),
+        ):
+            logits = self.model(batch.inputs, batch.ids, looked_up)
+        labels = batch.labels[:, None].expand_as(logits)
+        row_losses = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(dim=1)
+        loss = (row_losses * batch.weights).sum()
+        self._loss += loss.detach()
+
+        objective = loss / self._total_weight
+        for module in self._penalised:
+            if module.penalty is not None:
+                objective = objective + module.penalty / self.engine.size
+                module.penalty = None
+        return objective
+
+    def _exchange_rows(self) -> None:
+        self.engine.start_gather("rows", self._batch.words, self._joined_batch.words)()
+
+    def _exchange_gradients(self) -> None:
+        """Both exchanges start before either is awaited, so that they share one of Horovod's cycles."""
+        waits = [self.engine.start_sum("gradient", self.gradient)]
+        if self._id_gradients and len(self._id_gradients.sent):
+            waits.append(self.engine.start_gather("lookups", self._id_gradients.sent, self._id_gradients.received))
+        for wait in waits:
+            wait()
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        self._steps += 1
+        steps, rate = self._steps.double(), self._rate.double()
+        decay = torch.full_like(steps, self._average)
+        if not self._is_trained:  # the average forgets quickly at first, or it would hold on to a random start
+            decay = torch.minimum(decay, steps / (steps + 9))
+
+        dense = self.gradient[: self._dense.size]
+        table = self._id_gradients.join(self.gradient[self._dense.size :]) if self._id_gradients else None
+        squared_norm = torch.linalg.vector_norm(dense).square() + (table.squared_norm if table else 0)
+        clipping = (self.settings.clip / (squared_norm.sqrt() + 1e-6)).clamp(max=1)
+        self._dense.step(dense * clipping, steps, rate, decay)
+        if self._table and table:
+            self._table.step(table.rows, table.values * clipping, steps, rate, decay)
+
+    def take_loss(self) -> float:
+        """The summed loss of all ranks since the last call. This waits for the GPU."""
+        total = float(self.engine.sum(self._loss))
+        self._loss.zero_()
+        return total
+
+    @property
+    def steps(self) -> int:
+        return int(self._steps)
 
     def scale_learning_rate(self, factor: float) -> None:
-        self._rate = self.settings.learning_rate * factor
-        for group in self.optimizer.param_groups:
-            group["lr"] = self._rate * group["factor"]
+        self._rate.fill_(self.settings.learning_rate * factor)
 
-    def settle(self) -> None:
+    def synchronize(self) -> None:
         """Leave nothing pending and nothing that differs between ranks, so that rank 0's state stands for all."""
         for name, buffer in self.model.named_buffers():
             if name.endswith((".running_mean", ".running_var")):  # each rank's batch norm has seen other rows
@@ -110,7 +178,7 @@ class Learner:
     @contextmanager
     def averaged(self) -> Iterator[ClickModel]:
         """The model with its averaged weights, set for evaluation."""
-        self.settle()
+        self.synchronize()
         self._swap()
         try:
             yield self.model.eval()
@@ -120,7 +188,7 @@ class Learner:
 
     @torch.no_grad()
     def _swap(self) -> None:
-        pairs = list(zip(self._weights, self._average, strict=True))
+        pairs: list[tuple[Tensor, Tensor]] = list(zip(self._dense.weights, self._dense.averages, strict=True))
         if self._table:
             pairs.append((self._table.weights, self._table.average))
         for weight, average in pairs:
@@ -128,33 +196,47 @@ class Learner:
             weight.copy_(average)
             average.copy_(held)
 
-    def _running(self) -> dict[str, Tensor]:
-        """The state that neither the model nor torch's optimiser holds."""
-        running = prefixed("average", {str(place): average for place, average in enumerate(self._average)})
+    def _optimizer_state(self) -> dict[str, Tensor]:
+        state = {"steps": self._steps, **self._dense.state()}
         if self._table:
-            running |= prefixed("table", {"average": self._table.average, "squares": self._table.squares})
-        return running
+            state |= prefixed("table", {"average": self._table.average, "squares": self._table.squares})
+        return state
 
     def state(self) -> dict[str, Tensor]:
-        """Whole only after `settle`."""
-        moments = self.optimizer.state_dict()["state"]
-        return {
-            "steps": torch.tensor(self.steps),
-            **self._running(),
-            **prefixed("model", self.model.state_dict()),
-            **{f"optimizer/{place}/{name}": value for place, own in moments.items() for name, value in own.items()},
-        }
+        """Whole only after `synchronize`."""
+        return self._optimizer_state() | prefixed("model", self.model.state_dict())
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self.steps = int(state["steps"])
-        for name, tensor in self._running().items():
-            tensor.copy_(state[name])
+        for name, tensor in self._optimizer_state().items():
+            if name in state:  # format 1 has no moments for a weight that never had a gradient
+                tensor.copy_(state[name])
         self.model.load_state_dict(section("model", state))
-        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key, value in section("optimizer", state).items():
-            place_text, name = key.split("/")
-            moments[int(place_text)][name] = value
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+
+
+def _take_over_running_encoders(
+    model: ClickModel, layout: RowLayout, engine: Engine
+) -> list[tuple[RunningQuantiles, Tensor]]:
+    """The encoders that the step itself feeds with all ranks' rows, each with the columns of its fields."""
+    for module in model.modules():
+        if isinstance(module, RunningQuantiles):
+            module.gather = engine.gather  # for one within a user's own encoder, whose inputs only that knows
+    fed = []
+    for encoder, columns in parts_of(model.encoder, layout.numeric):
+        if isinstance(encoder, RunningQuantiles) and encoder.running:
+            encoder.is_fed = True
+            fed.append((encoder, torch.tensor(columns).to(engine.device)))
+    return fed
+
+
+@contextmanager
+def _buffers_kept_in_place(model: nn.Module) -> Iterator[None]:
+    """A user's part may assign a new tensor to a buffer. A graph would go on reading the old one."""
+    buffers = [(module, *named) for module in model.modules() for named in module.named_buffers(recurse=False)]
+    yield
+    for module, name, buffer in buffers:
+        if getattr(module, name) is not buffer:
+            buffer.copy_(getattr(module, name).detach())
+            setattr(module, name, buffer)
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -165,18 +247,3 @@ def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {
         name.removeprefix(f"{prefix}/"): tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")
     }
-
-
-def _make_optimizer(model: ClickModel, settings: TrainSettings) -> torch.optim.Optimizer:
-    """A module's `learning_rate_factor` scales the rate of its own parameters."""
-    by_factor: dict[float, list[Tensor]] = defaultdict(list)
-    in_encoder = set() if model.encoder is None else set(model.encoder.modules())
-    for module in model.modules():
-        factor = getattr(module, "learning_rate_factor", 1.0) * (settings.encoder_rate if module in in_encoder else 1)
-        by_factor[factor] += [parameter for parameter in module.parameters(recurse=False) if parameter.requires_grad]
-    groups = [
-        {"params": own, "lr": settings.learning_rate * factor, "factor": factor}
-        for factor, own in by_factor.items()
-        if own
-    ]
-    return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)

@@ -2,31 +2,29 @@
 
 import logging
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import track
 
-from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.errors import InputError
 from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Packed, Shards
-from training.batches import Pass
+from fieldwise.shards import Shards
 from training.capacity import check_capacity
 from training.checkpoint import Checkpoint
-from training.curves import write_epoch
+from training.curves import write_validation
 from training.engines import Engine
+from training.evaluation import Evaluator, diverged
 from training.learner import Learner
-from training.metrics import Metrics
+from training.loader import Loader
 from training.model import ClickModel
+from training.progress import Speed
 from training.readers import Reader
-from training.recipe import choose_average, choose_batch_size, choose_compile, choose_patience
-from training.transfer import Batch, to_device
+from training.recipe import Runtime, choose_average, choose_batch_size, choose_compile, choose_learning_rate
+from training.schedule import Schedule, Validation, best_epoch, epochs_reached, epochs_without_gain
 from training.watchdog import Watchdog
 
 # Changes the model before its first step, and says whether all of it is trained already.
@@ -35,24 +33,21 @@ Prepare = Callable[[ClickModel], bool] | None
 log = logging.getLogger(__name__)
 
 
-class Speed(NamedTuple):
-    rows: int
-    seconds: float
-    waited: float  # for data, on this rank. A GPU may still have been busy with earlier steps
+class Stretch(NamedTuple):
+    """The steps from one validation to the next."""
 
-    def describe(self) -> dict[str, float]:
-        return {"rows_per_second": self.rows / self.seconds, "data_wait_share": self.waited / self.seconds}
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, {self.waited / self.seconds:.0%} of it waiting for data"
+    end: int  # the steps of its epoch that are done
+    loss: float  # summed over the rows
+    speed: Speed
 
 
 @dataclass(frozen=True)
 class Trained:
-    model: ClickModel  # with the averaged weights of the best epoch
-    history: list[dict[str, Any]]
+    model: ClickModel  # with the averaged weights of the best validation
+    history: list[Validation]
     metrics: dict[str, Any]
-    speed: Speed | None  # of the epochs that this process ran
+    speed: Speed | None  # of the steps that this process took
+    runtime: Runtime
 
 
 @dataclass
@@ -65,125 +60,114 @@ class Trainer:
 
     def __post_init__(self) -> None:
         rows = self.shards.rows["train"]
-        self.batch_size = choose_batch_size(self.settings, rows)
-        steps = rows // self.batch_size
-        self.patience, self.average = choose_patience(self.settings, rows, steps), choose_average(self.settings, steps)
-        self.waited = 0.0  # the seconds that the last pass waited for its batches
+        gpus = self.engine.size if self.engine.device.type == "cuda" else 0
+        self.batch_size = choose_batch_size(self.settings, rows, gpus)
+        self.schedule = Schedule.choose(self.settings, rows, self.batch_size)
         self.watchdog = Watchdog(self.settings.stall_seconds)
+        self.loader = Loader(self.shards, self.batch_size, self.engine, self.reader, self.watchdog)
+        self.evaluator = Evaluator(self.loader, self.settings)
 
     def fit(self, model_settings: ModelSettings, checkpoint: str | None = None, prepare: Prepare = None) -> Trained:
         """Train until validation AUC stops rising. A run resumes from `checkpoint`, which it keeps writing."""
         with self.watchdog:
             learner = self.start(model_settings, prepare)
-            return self._fit(learner, Checkpoint(checkpoint, learner))
+            if self.engine.rank == 0:
+                log.info("Training on %s", learner.runtime)
+            return self._fit(learner, self._checkpoint(checkpoint, learner))
+
+    def start(self, settings: ModelSettings, prepare: Prepare = None) -> Learner:
+        shards, engine, rows = self.shards, self.engine, self.shards.rows["train"]
+        check_trainable(shards)
+        check_capacity(shards.statistics, settings, self.loader.rank_rows, engine.device, engine.local_size)
+        torch.manual_seed(self.settings.seed)
+        model = ClickModel(shards.statistics, settings, _positive_rate(shards, "train"), shards.keep_negatives)
+        is_trained = bool(prepare and prepare(model))
+        chosen = {
+            "compile": choose_compile(self.settings, rows, engine.device, model.has_own_parts),
+            "learning_rate": choose_learning_rate(self.settings, self.batch_size, is_trained),
+        }
+        average = choose_average(self.settings, rows // self.batch_size)
+        train = self.settings.model_copy(update=chosen)
+        return Learner(model, train, engine, shards.layout, self.loader.rank_rows, average, is_trained)
+
+    def _checkpoint(self, location: str | None, learner: Learner) -> Checkpoint:
+        return Checkpoint(location, learner, self.shards.rows["train"], self.schedule.epoch_steps)
 
     def _fit(self, learner: Learner, checkpoint: Checkpoint) -> Trained:
-        history, speeds = checkpoint.history, []
-        while len(history) < self.settings.epochs and len(history) - best_epoch(history) < self.patience:
-            epoch, started = len(history) + 1, time.perf_counter()
-            setbacks = sum(best_epoch(history[:end]) < end for end in range(1, epoch))
-            learner.scale_learning_rate(self.settings.plateau_factor**setbacks)
-            rows = max(self.shards.rows["train"] - checkpoint.step * self.batch_size, 1)
-            loss = self.train_epoch(learner, epoch, checkpoint)
-            speeds.append(Speed(rows, time.perf_counter() - started, self.waited))
-            with learner.averaged() as model:
-                valid = self.evaluate(model, "valid", detailed=False)
-                history.append(
-                    {
-                        "epoch": epoch,
-                        "train_logloss": loss,
-                        "valid_auc": valid["auc"],
-                        "valid_logloss": valid["logloss"],
-                    }
-                )
-                if best_epoch(history) == epoch:
-                    checkpoint.best = {name: own.to("cpu", copy=True) for name, own in model.state_dict().items()}
-            if self.engine.rank == 0:
-                log.info("Epoch %d: train log loss %.4f, valid AUC %.4f (%s)", epoch, loss, valid["auc"], speeds[-1])
-                if self.curves:
-                    write_epoch(self.curves, history[-1])
-            checkpoint.reached(step=0, loss=0.0)
+        history, speed = checkpoint.history, Speed()
+        while not self.schedule.is_over(history):
+            epoch = int(epochs_reached(history)) + 1
+            learner.scale_learning_rate(self.settings.plateau_factor ** epochs_without_gain(history))
+            with closing(self.train_epoch(learner, epoch, checkpoint)) as stretches:
+                for stretch in stretches:
+                    speed += stretch.speed
+                    self._validate(learner, epoch, stretch, checkpoint)
+                    if self.schedule.is_over(history):
+                        break
 
         learner.model.load_state_dict(checkpoint.best)
         model = learner.model.eval()
-        metrics = {split: self.evaluate(model, split) for split in ("valid", "test")}
-        return Trained(model, history, metrics, Speed(*map(sum, zip(*speeds, strict=True))) if speeds else None)
+        metrics = {split: self.evaluator.evaluate(model, split) for split in ("valid", "test")}
+        return Trained(model, history, metrics, speed if speed.rows else None, learner.runtime)
 
-    def start(self, settings: ModelSettings, prepare: Prepare = None) -> Learner:
-        shards, engine = self.shards, self.engine
-        check_trainable(shards)
-        rank_rows = math.ceil(min(self.batch_size, shards.rows["train"]) / engine.size)
-        check_capacity(shards.statistics, settings, rank_rows, engine.device, engine.local_size)
-        torch.manual_seed(self.settings.seed)
-        positive_rate = shards.positive_weight("train") / shards.weight("train")
-        model = ClickModel(shards.statistics, settings, positive_rate, shards.keep_negatives)
-        is_trained = bool(prepare and prepare(model))
-        rate = self.settings.learning_rate * (self.settings.warm_rate if is_trained else 1)
-        compiled = choose_compile(self.settings, shards.rows["train"], engine.device, model.has_own_parts)
-        chosen = self.settings.model_copy(update={"compile": compiled, "learning_rate": rate})
-        return Learner(model, chosen, engine, self.average, is_trained)
+    def train_epoch(
+        self, learner: Learner, epoch: int, checkpoint: Checkpoint | None = None
+    ) -> Generator[Stretch, None, None]:
+        """Pauses wherever a validation is due."""
+        checkpoint = checkpoint or self._checkpoint(None, learner)
+        seed, first_step = [self.settings.seed, epoch], checkpoint.step
+        plan = self.loader.plan_epoch(seed)
+        mean_weight = self.shards.weight("train") / self.shards.rows["train"]
+        self._seed_steps(seed, first_step)
+        with self.loader.progress(f"Epoch {epoch}", plan, first_step) as progress:
+            for done, words in enumerate(self.loader.read(plan, progress, first_step), first_step + 1):
+                learner.step(words, float(plan.global_step_rows[done - 1]) * mean_weight)
+                if done == self.schedule.epoch_steps:
+                    continue  # the loader first checks that every row came
+                if done % self.schedule.validate_steps == 0:
+                    stretch = Stretch(done, _loss_since_validation(learner, checkpoint), progress.speed)
+                    with progress.paused():
+                        yield stretch
+                    self._seed_steps(seed, done)
+                elif done % self.settings.checkpoint_steps == 0:
+                    learner.synchronize()
+                    checkpoint.reached(done, _loss_since_validation(learner, checkpoint))
+                    self._seed_steps(seed, done)
+            stretch = Stretch(self.schedule.epoch_steps, _loss_since_validation(learner, checkpoint), progress.speed)
+        yield stretch
 
-    def train_epoch(self, learner: Learner, epoch: int, checkpoint: Checkpoint | None = None) -> float:
-        """Returns the mean loss."""
-        checkpoint = checkpoint or Checkpoint(None, learner)
-        seed, first, total = [self.settings.seed, epoch], checkpoint.step, checkpoint.loss
-        plan, weight = self._plan("train", self.batch_size, seed), self.shards.weight("train")
-        mean_weight, every = weight / self.shards.rows["train"], self.settings.checkpoint_steps
-        loss = torch.zeros((), dtype=torch.float64, device=self.engine.device)
-        for step, (_, batch) in enumerate(self._read(plan, "train", f"Epoch {epoch}", first), first):
-            if step % every == 0:
-                # All randomness follows from the place in the run, so a resumed run repeats an undisturbed one.
-                torch.manual_seed(int(np.random.SeedSequence([*seed, self.engine.rank, step]).generate_state(1)[0]))
-            loss += learner.step(batch, float(plan.global_step_rows[step]) * mean_weight)
-            is_last = step + 1 == len(plan.step_rows)
-            if is_last or (step + 1) % every == 0:
-                if not math.isfinite(total := total + float(self.engine.sum(loss.cpu()[None]))):
-                    raise _diverged()
-                loss.zero_()
-                if not is_last:
-                    learner.settle()
-                    checkpoint.reached(step + 1, total)
-        return total / weight
+    def _seed_steps(self, seed: list[int], step: int) -> None:
+        """All randomness follows from the position in the run, so a resumed run repeats an undisturbed one."""
+        torch.manual_seed(int(np.random.SeedSequence([*seed, self.engine.rank, step]).generate_state(1)[0]))
 
-    def evaluate(self, model: ClickModel, split: str, detailed: bool = True) -> dict[str, Any]:
-        """Metrics over all ranks. `detailed` adds GAUC and slices, where the shards have them."""
-        layout = self.shards.layout
-        grouped = detailed and layout.grouped
-        metrics = Metrics(self.shards.slices if detailed else {}, grouped, model.typical_logit)
-        for packed, logits in self.scored(model, split):
-            groups = layout.groups(packed) if grouped else None
-            metrics.add(logits, *layout.labels_and_weights(packed), packed[:, layout.slice_ids], groups)
-        return metrics.result(self.engine)
-
-    @torch.no_grad()
-    def scored(self, model: ClickModel, split: str) -> Iterator[tuple[Packed, NDArray[np.float32]]]:
-        """This rank's rows of a split, in the order of the shards, with their logits."""
-        for packed, batch in self._read(self._plan(split, self.batch_size, None), split, f"Scoring {split}"):
-            if not np.isfinite(logits := model.logit(batch.inputs, batch.ids).cpu().numpy()).all():
-                raise _diverged()
-            yield packed, logits
-
-    def _plan(self, split: str, batch_size: int, seed: list[int] | None) -> Pass:
-        return Pass.plan(self.shards, split, batch_size, self.engine.rank, self.engine.size, seed)
-
-    def _read(self, plan: Pass, split: str, activity: str, first_step: int = 0) -> Iterator[tuple[Packed, Batch]]:
-        """The batches, under a progress bar and a watchdog, and then a check of their count against the manifest."""
-        console, device, rows = Console(stderr=True), self.engine.device, int(plan.step_rows[:first_step].sum())
-        hidden = self.engine.rank > 0 or not console.is_terminal
-        batches = to_device(plan.batches(self.reader, device, first_step), self.shards.layout, device)
-        self.waited, asked = 0.0, time.perf_counter()
-        steps = len(plan.step_rows) - first_step
-        for pair in track(batches, activity, steps, console=console, transient=True, disable=hidden):
-            self.waited += time.perf_counter() - asked
-            self.watchdog.feed()
-            rows += len(pair[0])
-            yield pair
-            asked = time.perf_counter()
-        total = int(self.engine.sum(torch.tensor([rows])))
-        if total != self.shards.rows[split]:
-            raise FieldwiseError(
-                f"The ranks read {total:,} {split} rows, but the manifest lists {self.shards.rows[split]:,}."
+    def _validate(self, learner: Learner, epoch: int, stretch: Stretch, checkpoint: Checkpoint) -> None:
+        shards, history, epoch_steps = self.shards, checkpoint.history, self.schedule.epoch_steps
+        reached = epoch if stretch.end == epoch_steps else epoch - 1 + stretch.end / epoch_steps
+        loss = stretch.loss / (shards.weight("train") * (reached - epochs_reached(history)))
+        stride = self.schedule.valid_stride(shards.rows["train"], shards.rows["valid"], _positive_rate(shards, "valid"))
+        with learner.averaged() as model:
+            valid = self.evaluator.evaluate(model, "valid", detailed=False, stride=stride)
+            history.append(
+                Validation(epoch=reached, train_logloss=loss, valid_auc=valid["auc"], valid_logloss=valid["logloss"])
             )
+            if best_epoch(history) == reached:
+                checkpoint.best = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+        if self.engine.rank == 0:
+            log.info("Epoch %.4g: train log loss %.4f, valid AUC %.4f (%s)", reached, loss, valid["auc"], stretch.speed)
+            if self.curves:
+                write_validation(self.curves, len(history), history[-1])
+        checkpoint.reached(stretch.end % epoch_steps, loss=0.0)
+
+
+def _loss_since_validation(learner: Learner, checkpoint: Checkpoint) -> float:
+    loss = checkpoint.loss + learner.take_loss()
+    if not math.isfinite(loss):
+        raise diverged()
+    return loss
+
+
+def _positive_rate(shards: Shards, split: str) -> float:
+    return shards.positive_weight(split) / shards.weight(split)
 
 
 def check_trainable(shards: Shards) -> None:
@@ -198,16 +182,3 @@ def check_trainable(shards: Shards) -> None:
             raise InputError(
                 f"Training needs both labels in train and in valid, but {found}. Check `split` and `label`."
             )
-
-
-def best_epoch(history: list[dict[str, Any]]) -> int:
-    """By validation AUC, and among equals by log loss, which still improves once the ranking is perfect."""
-    best = max(history, key=lambda line: (line["valid_auc"], -line["valid_logloss"]), default={"epoch": 0})
-    return int(best["epoch"])
-
-
-def _diverged() -> InputError:
-    return InputError(
-        "Training diverged: the model's output is not finite. "
-        "Lower `train.learning_rate`, or use a `scaling` other than raw."
-    )

@@ -1,43 +1,49 @@
-"""Ranking metrics over all ranks' rows, in memory that does not grow with the rows."""
+"""Ranking metrics over all ranks' rows. They add up on the device, in memory that does not grow with the rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
-from fieldwise.histogram import FINE_BINS, Floats, logit_bins, metrics_of, row_terms
+from fieldwise.histogram import FINE_BINS, logit_bins, metrics_of, row_terms
 from training.engines import Engine
-from training.group_auc import GroupAuc
+from training.group_auc import GroupAuc, Tallies
 
 BINS_PER_COLUMN = 1 << 23  # shared by a slice column's values
+
+
+class ScoredRows(NamedTuple):
+    logits: Tensor
+    labels: Tensor
+    weights: Tensor
+    slice_ids: Tensor  # (rows, slice columns)
+    groups: Tensor | None  # 64-bit hashes; 0 for a row without a group
 
 
 class _Cells:
     """The sums behind every metric, for each value of one slice column."""
 
-    def __init__(self, cells: int, grouped: bool, typical_logit: float) -> None:
-        self.typical_logit = typical_logit
+    def __init__(self, cells: int, grouped: bool, device: torch.device | None) -> None:
         self.bins = min(FINE_BINS, BINS_PER_COLUMN // cells)
-        self.histogram = np.zeros((cells, self.bins, 2))  # the weight of the negatives and of the positives
-        self.sums = np.zeros((3, cells))  # rows, loss and predicted positives
-        self.groups = GroupAuc(cells) if grouped else None
+        # The weight of the negatives and of the positives.
+        self.histogram = torch.zeros(cells, self.bins, 2, dtype=torch.float64, device=device)
+        self.sums = self.histogram.new_zeros(3, cells)  # rows, loss and predicted positives
+        self.groups = GroupAuc(cells, self.sums.device) if grouped else None
 
-    def add(
-        self, cell: NDArray[Any], logits: Floats, labels: Floats, weights: Floats, groups: NDArray[Any] | None
-    ) -> None:
-        offsets = logits - self.typical_logit
-        places = (cell.astype(np.int64) * self.bins + logit_bins(offsets, self.bins)) * 2 + labels.astype(np.int64)
-        np.add.at(self.histogram.reshape(-1), places, weights)
-        for total, values in zip(self.sums, row_terms(logits, labels, weights), strict=True):
-            total += np.bincount(cell, values, minlength=len(total))
-        if self.groups is not None and groups is not None:
-            self.groups.add(groups, cell, logit_bins(offsets, FINE_BINS), labels, weights)
+    def add(self, cells: Tensor, rows: ScoredRows, offsets: Tensor, terms: Tensor) -> None:
+        """`offsets` are the logits less the typical one, and `terms` what each row adds to `sums`."""
+        indices = (cells * self.bins + logit_bins(offsets, self.bins, torch)) * 2 + rows.labels.long()
+        self.histogram.view(-1).index_add_(0, indices, rows.weights)
+        self.sums.index_add_(1, cells, terms)
+        if self.groups is not None and rows.groups is not None:
+            positive = rows.weights * rows.labels
+            bins = logit_bins(offsets, FINE_BINS, torch)
+            self.groups.add(Tallies(rows.groups, cells, bins, rows.weights - positive, positive))
 
     def results(self, engine: Engine) -> list[dict[str, Any]]:
-        histogram, sums = (engine.sum(torch.from_numpy(part)).numpy() for part in (self.histogram, self.sums))
-        results = [metrics_of(*cell) for cell in zip(histogram, *sums.tolist(), strict=True)]
+        histogram, sums = engine.sum(self.histogram).cpu().numpy(), engine.sum(self.sums).tolist()
+        results = [metrics_of(*cell) for cell in zip(histogram, *sums, strict=True)]
         if self.groups is not None:
             results = [
                 result | {"gauc": gauc} for result, gauc in zip(results, self.groups.results(engine), strict=True)
@@ -46,24 +52,26 @@ class _Cells:
 
 
 class Metrics:
-    def __init__(self, slices: Mapping[str, Sequence[str]], grouped: bool, typical_logit: float = 0.0) -> None:
-        """`slices` holds each slice column's values by id. With `grouped`, a group's rows must come together."""
-        self.slices = slices
-        self._overall = _Cells(1, grouped, typical_logit)
-        self._by_column = [_Cells(len(values), grouped, typical_logit) for values in slices.values()]
-
-    def add(
+    def __init__(
         self,
-        logits: NDArray[np.floating],
-        labels: NDArray[np.floating],
-        weights: NDArray[np.floating],
-        slice_ids: NDArray[np.int32],
-        groups: NDArray[np.uint64] | None,
+        slices: Mapping[str, Sequence[str]],
+        grouped: bool,
+        typical_logit: float = 0.0,
+        device: torch.device | None = None,
     ) -> None:
-        rows = (logits.astype(np.float64), labels.astype(np.float64), weights.astype(np.float64), groups)
-        self._overall.add(np.zeros(len(logits), np.int64), *rows)
+        """`slices` holds each slice column's values by id. With `grouped`, a group's rows must come together."""
+        self.slices, self._typical_logit = slices, typical_logit
+        self._overall = _Cells(1, grouped, device)
+        self._by_column = [_Cells(len(values), grouped, device) for values in slices.values()]
+
+    def add(self, rows: ScoredRows) -> None:
+        """A logit that is not finite makes the log loss so too."""
+        rows = rows._replace(logits=rows.logits.double(), labels=rows.labels.double(), weights=rows.weights.double())
+        offsets = rows.logits.nan_to_num() - self._typical_logit
+        terms = torch.stack(row_terms(rows.logits, rows.labels, rows.weights, torch))
+        self._overall.add(torch.zeros_like(offsets, dtype=torch.int64), rows, offsets, terms)
         for column, cells in enumerate(self._by_column):
-            cells.add(slice_ids[:, column], *rows)
+            cells.add(rows.slice_ids[:, column].long(), rows, offsets, terms)
 
     def result(self, engine: Engine) -> dict[str, Any]:
         """Every rank must call this, and every rank gets the same."""

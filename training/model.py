@@ -40,7 +40,8 @@ class ClickModel(nn.Module):
         self.shape = field_shape(stats, settings, self.encoder)
         self.backbone = configure_backbone(settings.backbone.name, settings.backbone.options)(self.shape)
 
-        starts = np.cumsum([0, *(field.size for field in stats.categorical.values())])
+        self.id_counts = [field.size for field in stats.categorical.values()]
+        starts = np.cumsum([0, *self.id_counts])
         self.register_buffer("offsets", torch.from_numpy(starts[:-1]))
         self.register_buffer("prior", torch.tensor(math.log(positive_rate / (1 - positive_rate))))
         self.register_buffer("correction", torch.tensor(math.log(keep_negatives)))

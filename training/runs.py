@@ -117,12 +117,13 @@ def _store(run: Run, trained: Trained, warm_start: dict[str, Any] | None) -> Non
             "model": resolve_settings(run.model) | {"dim": trained.model.shape.dim},
             "probe_logits": _probe_logits(trained.model.cpu(), shards.statistics),
             "train": run.train.model_dump(),
+            "runtime": asdict(trained.runtime),
             "warm_start": warm_start,
             "history": trained.history,
             "metrics": trained.metrics,
             "speed": trained.speed and trained.speed.describe(),
         }
-        write_manifest(folder, manifest)
+        write_manifest(folder, manifest, FORMAT_VERSION)
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class StoredModel:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        return read_manifest(self.folder)
+        return read_manifest(self.folder, FORMAT_VERSION)
 
     @cached_property
     def statistics(self) -> Statistics:

@@ -13,6 +13,10 @@ from fieldwise import storage
 from fieldwise.errors import InputError
 
 
+class DamagedTensorsError(InputError):
+    pass
+
+
 def save_tensors(location: str, tensors: Mapping[str, Tensor]) -> None:
     arrays: dict[str, Any] = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
     with storage.writing(location) as file:
@@ -25,4 +29,7 @@ def load_tensors(location: str) -> dict[str, Tensor]:
         with np.load(content, allow_pickle=False) as arrays:
             return {name: torch.from_numpy(arrays[name]) for name in arrays.files}
     except (BadZipFile, ValueError, EOFError):
-        raise InputError(f"The checkpoint {location} is damaged. Restore it, or delete it to train anew.") from None
+        raise DamagedTensorsError(
+            f"{location} is damaged. Restore it, or train anew: with --cold-start if there is a `window`, and "
+            "otherwise by deleting its folder."
+        ) from None

@@ -1,9 +1,8 @@
-"""Packed rows to tensors on a rank's device, without holding up the work that it has queued."""
+"""Packed rows to a tensor on a rank's device, without holding up the work that it has queued."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,20 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fieldwise.shards import Packed, RowLayout
-
-
-@dataclass(frozen=True)
-class Batch:
-    inputs: Tensor
-    ids: Tensor
-    labels: Tensor
-    weights: Tensor
-
-    @classmethod
-    def unpack(cls, words: Tensor, layout: RowLayout) -> Self:
-        floats = words.view(torch.float32)
-        return cls(floats[:, layout.inputs], words[:, layout.ids], floats[:, layout.LABEL], floats[:, layout.WEIGHT])
+from fieldwise.shards import Packed
 
 
 def allocate(size: int, device: torch.device | None = None) -> NDArray[np.uint8]:
@@ -35,10 +21,10 @@ def allocate(size: int, device: torch.device | None = None) -> NDArray[np.uint8]
         return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
 
-def to_device(batches: Iterable[Packed], layout: RowLayout, device: torch.device) -> Iterator[tuple[Packed, Batch]]:
+def to_device(batches: Iterable[Packed], device: torch.device) -> Iterator[Tensor]:
     """On a GPU, the next batch is copied on a stream of its own while this one is trained on."""
     if device.type != "cuda":
-        yield from ((packed, Batch.unpack(torch.from_numpy(packed), layout)) for packed in batches)
+        yield from map(torch.from_numpy, batches)
         return
     copying = torch.cuda.Stream(device)
 
@@ -47,7 +33,7 @@ def to_device(batches: Iterable[Packed], layout: RowLayout, device: torch.device
             return packed, torch.from_numpy(packed).to(device, non_blocking=True), copying.record_event()
 
     sending: Iterator[Any] = chain(map(send, batches), [None])
-    for (packed, words, sent), _ in pairwise(sending):
-        sent.synchronize()  # for the copy alone, begun a step ago: the pool may reuse `packed` once it is dropped
+    for (_, words, sent), _ in pairwise(sending):
+        sent.synchronize()  # for the copy alone, begun a step ago: the pool may reuse the rows once they are dropped
         words.record_stream(torch.cuda.current_stream(device))
-        yield packed, Batch.unpack(words, layout)
+        yield words

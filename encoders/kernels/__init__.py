@@ -7,6 +7,10 @@ from `cpu`, and Triton kernels from `gpu_lookup` and `gpu_basis`.
 import torch
 from torch import Tensor
 
+from encoders.kernels.caches import prepare_caches
+
+prepare_caches()  # before any compiler is imported, since each then opens its cache
+
 # How many bin widths a line is followed past the train range, so that a wild value still gives a finite score.
 EXTRAPOLATION_LIMIT = 1e4
 MIN_WIDTH = 1e-30

@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from encoders.kernels import EXTRAPOLATION_LIMIT, MIN_WIDTH
-from encoders.kernels.caches import prepare_caches
 
-prepare_caches()
 reload_config()  # Numba read NUMBA_CACHE_DIR when it was imported
 # For a module in an archive, Numba ignores that variable and insists on the home folder.
 CAN_CACHE = os.path.isfile(__file__)

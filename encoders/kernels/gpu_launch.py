@@ -6,9 +6,6 @@ import torch
 import triton
 from torch import Tensor
 
-from encoders.kernels.caches import prepare_caches
-
-prepare_caches()
 
 ROWS = 64  # the rows that a program takes at a time; one tensor-core tile
 MIN_DOT = 16  # the least size of a side in `tl.dot`

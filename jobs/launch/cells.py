@@ -11,6 +11,7 @@ from queue import LifoQueue
 from typing import TYPE_CHECKING, Any, Self
 
 from jobs.launch.children import child_environment, killed
+from jobs.launch.spark_gpus import assigned_gpus
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -102,13 +103,8 @@ def run_on_spark(spark: Callable[[], "SparkSession"], requests: Sequence[Request
 
 
 def _run_as_task(request: Request) -> str | None:
-    from pyspark import TaskContext
-
-    context = TaskContext.get()
-    assert context is not None
-    gpus = context.resources().get("gpu")
     # Without a GPU of its own, a task must not take one that Spark has given to another.
-    worker = _Worker(child_environment(1) | {"CUDA_VISIBLE_DEVICES": gpus.addresses[0] if gpus else ""})
+    worker = _Worker(child_environment(1) | {"CUDA_VISIBLE_DEVICES": ",".join(assigned_gpus()[:1])})
     try:
         return worker.ask(request)
     finally:

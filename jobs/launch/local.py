@@ -8,14 +8,14 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
 from pathlib import Path
 
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.settings import TrainSettings
 from jobs.launch.children import child_environment, killed
 from jobs.launch.rank import STOPPED, reported_failure
-from training.engines import choose_device, start_engine
+from training.devices import choose_device
+from training.engines import start_engine
 from training.engines.ddp import INIT_METHOD
 from training.readers import load_reader
 from training.runs import Run, train_rank
@@ -30,7 +30,10 @@ def check_launchable(train: TrainSettings) -> None:
         raise InputError(
             f"`train.workers` is {train.workers}, but this machine has {cores} cores and no GPU. Lower it."
         )
-    import_module(f"training.engines.{train.engine}")
+    if train.engine == "horovod":
+        from training.engines.horovod import describe_build
+
+        describe_build(gpu_ranks=0 if on_cpu else train.workers)
     load_reader(train.reader)
 
 

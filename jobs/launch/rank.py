@@ -33,7 +33,7 @@ def be_rank(job: Mapping[str, Any], failures: str) -> None:
         report = FieldwiseError.of(error, "A rank failed.").to_report()
         try:
             storage.write_bytes(f"{failures}/failure-{time.time_ns()}", json.dumps(report).encode())
-        except OSError:
+        except (OSError, FieldwiseError):
             print(report["error"], file=sys.stderr, flush=True)
         finally:
             os._exit(1)  # an orderly exit would wait for the other ranks

@@ -6,16 +6,35 @@ import socket
 import sys
 import uuid
 from collections.abc import Callable
+from typing import Any
 
 from pyspark.sql import SparkSession
 
 from fieldwise import storage
 from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.settings import TrainSettings
+from jobs.launch.probe import probe_executors
 from jobs.launch.rank import STOPPED, reported_failure
+from jobs.launch.spark_gpus import on_assigned_gpus
 from pipelines.session import root_cause
 from training.runs import Run
 
 log = logging.getLogger(__name__)
+
+
+def check_executors(spark: SparkSession, train: TrainSettings) -> None:
+    """For a run that may use GPUs, before any stage."""
+    if _assigns_gpus(spark):
+        probe_executors(spark, train.workers)
+    elif train.engine == "ddp":
+        problem = "Spark assigns no GPUs, so the ranks see none. Set spark.task.resource.gpu.amount to 1."
+        if train.device == "cuda":
+            raise InputError(problem)
+        log.warning(problem)
+
+
+def _assigns_gpus(spark: SparkSession) -> bool:
+    return float(spark.conf.get("spark.task.resource.gpu.amount", None) or 0) >= 1
 
 
 def launch_on_spark(spark: SparkSession, run: Run) -> None:
@@ -37,7 +56,7 @@ def launch_on_spark(spark: SparkSession, run: Run) -> None:
 
             run_on_spark(rank, train.workers, interface, context.pythonExec, max(train.stall_seconds, 120))
         else:
-            _run_distributor(spark, rank, run)
+            run_distributor(spark, rank, train)
     except FieldwiseError:
         raise
     except Exception as error:
@@ -46,13 +65,17 @@ def launch_on_spark(spark: SparkSession, run: Run) -> None:
         storage.remove(failures)
 
 
-def _run_distributor(spark: SparkSession, rank: Callable[[], None], run: Run) -> None:
+def run_distributor(spark: SparkSession, rank: Callable[[], None], train: TrainSettings) -> None:
     from pyspark.ml.torch.distributor import TorchDistributor
 
-    assigned = float(spark.conf.get("spark.task.resource.gpu.amount", None) or 0) >= 1
-    if not assigned and run.train.device != "cpu":
-        log.warning("Spark assigns no GPUs, so the ranks see none. Set spark.task.resource.gpu.amount to 1.")
-    TorchDistributor(run.train.workers, local_mode=False, use_gpu=assigned and run.train.device != "cpu").run(rank)
+    class Distributor(TorchDistributor):
+        """PySpark's leaves `CUDA_VISIBLE_DEVICES` as it finds it, and starts a process for every GPU listed there."""
+
+        def _get_spark_task_function(self, *arguments: Any, **options: Any) -> Any:
+            return on_assigned_gpus(super()._get_spark_task_function(*arguments, **options))
+
+    use_gpu = _assigns_gpus(spark) and train.device != "cpu"
+    Distributor(train.workers, local_mode=False, use_gpu=use_gpu).run(rank)
 
 
 def _rank(run: Run, failures: str, interface: str | None, paths: list[str]) -> Callable[[], None]:

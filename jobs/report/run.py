@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from expectations.checkpoint import Verdict
 from fieldwise.bundle import Bundle
@@ -11,9 +11,10 @@ from fieldwise.numeric_field import NumericField
 from jobs.report.field_charts import categorical_charts, numeric_charts
 from jobs.report.page import BLUE, GREY, ORANGE, Chart, axis, chart, render
 from training.insight import Encoding, Insight
-from training.loop import best_epoch
 from training.model import ClickModel
+from training.recipe import Runtime
 from training.runs import StoredModel
+from training.schedule import History, best_epoch
 
 MOSTLY = 0.9
 EXTREME = 100  # a deviation this many times the field's usual spread
@@ -38,6 +39,7 @@ def render_run(stored: StoredModel, model: ClickModel, bundle: Bundle, verdict: 
     lineage |= {
         "model": run["model"],
         "training": run["train"],
+        "trained on": Runtime(**run["runtime"]) if "runtime" in run else None,  # older manifests have none
         "warm start": run["warm_start"],
         "bundle": bundle.folder,
     }
@@ -81,15 +83,17 @@ def _oddity(field: NumericField, missing: float) -> str | None:
     return "mostly missing" if missing > MOSTLY else None
 
 
-def _training_charts(history: list[dict[str, Any]], insight: Insight) -> list[Chart]:
-    def curve(key: str, name: str, colour: str) -> dict[str, Any]:
-        epochs, values = ([line[own] for line in history] for own in ("epoch", key))
+def _training_charts(history: History, insight: Insight) -> list[Chart]:
+    epochs = [validation["epoch"] for validation in history]
+
+    def curve(key: Literal["train_logloss", "valid_logloss", "valid_auc"], name: str, colour: str) -> dict[str, Any]:
+        values = [validation[key] for validation in history]
         return {"x": epochs, "y": values, "name": name, "mode": "lines+markers", "line": {"color": colour}}
 
     best, (predicted, observed) = best_epoch(history), insight.calibration()
     dotted = {"color": GREY, "dash": "dot", "width": 1}
     by_epoch = {
-        "xaxis": axis("Epoch (dotted: the one kept)", dtick=max(1, len(history) // 8)),
+        "xaxis": axis("Epoch (dotted: the one kept)", dtick=max(1, epochs[-1] // 8) if epochs[-1] >= 1 else None),
         "shapes": [{"type": "line", "x0": best, "x1": best, "y0": 0, "y1": 1, "yref": "paper", "line": dotted}],
     }
     ends = [0, float(max(predicted.max(initial=0), observed.max(initial=0)))]

@@ -130,7 +130,7 @@ def test_a_bad_name_or_option_is_refused(name, options, message):
 
 
 @every_encoder
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.cuda
 def test_a_gpu_gives_the_outputs_of_a_cpu(name):
     encoder, x = shaken(build_encoder(name, DIRTY_STATS, 6)).eval(), inputs(dirty_rows(500))
     expected = encoder(x)

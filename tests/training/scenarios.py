@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,13 +14,13 @@ from fieldwise.settings import ModelSettings, TrainSettings
 from fieldwise.shards import Shards
 from training.batches import Pass
 from training.engines import start_engine
-from training.id_table import SQUARES_DECAY
 from training.learner import Learner
 from training.loop import Trainer
-from training.metrics import Metrics
+from training.metrics import Metrics, ScoredRows
 from training.model import ClickModel
+from training.optimizer import MOMENTUM, SQUARES_DECAY
+from training.padding import Batch
 from training.readers import load_reader
-from training.transfer import Batch
 
 READERS = ("arrow", "petastorm")
 SMALL = {"backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}
@@ -29,22 +30,49 @@ def weights_of(model):
     return torch.cat([tensor.flatten().double().nan_to_num() for tensor in model.state_dict().values()]).tolist()
 
 
+def clipped_gradient(learner):
+    """After one step, the optimiser's state tells it: for the id table, only its size."""
+    state = learner.state()
+    dense = [mean.flatten() / (1 - MOMENTUM) for name, mean in state.items() if name.endswith("/exp_avg")]
+    return torch.cat([*dense, (state["table/squares"] / (1 - SQUARES_DECAY)).sqrt().flatten()]).tolist()
+
+
 def gradients(engine, folder):
-    """101 rows, so that the ranks' shares differ, and a clip that binds."""
-    shards = Shards.open(folder / "shards")
-    packed = next(Pass.plan(shards, "train", 101, 0, 1, None).batches(load_reader("arrow")))[:100]
+    """The ranks' shares of 60 rows differ, some are empty, and the clip binds. One vocabulary is large."""
+    shards = Shards.open(folder / "hashed")
+    packed = next(Pass.plan(shards, "train", 101, 0, 1, None).batches(load_reader("arrow")))[:60]
     found = {}
     for encoder in ("deer", "dae", "daes_gate"):
         torch.manual_seed(engine.rank * (encoder == "deer"))  # the engine must bring the ranks' weights together
         model = ClickModel(shards.statistics, ModelSettings.model_validate(SMALL | {"encoder": encoder}))
-        learner = Learner(model, TrainSettings(clip=0.01), engine)
-        own = np.split(packed, [30, *[100] * (engine.size - 2)])[engine.rank] if engine.size > 1 else packed
-        learner.step(Batch.unpack(torch.from_numpy(own), shards.layout), total_weight=100)
-        # After one step, the squares that the id table keeps tell the size of its gradient.
-        table_gradient = (learner.state()["table/squares"] / (1 - SQUARES_DECAY)).sqrt()
-        dense = [parameter.grad.flatten() for parameter in model.parameters() if parameter.requires_grad]
-        found[encoder] = torch.cat([*dense, table_gradient.flatten()]).tolist()
+        learner = Learner(model, TrainSettings(clip=0.01), engine, shards.layout, rank_rows=60)
+        share = np.split(packed, [20, *[60] * (engine.size - 2)])[engine.rank] if engine.size > 1 else packed
+        learner.step(torch.from_numpy(share), total_weight=60)
+        found[encoder] = clipped_gradient(learner)
     return found
+
+
+def exchanges(engine, folder):
+    """All that the ranks exchange in two steps, in bytes from this rank."""
+    shards, found = Shards.open(folder / "hashed"), []
+    learner = Learner(
+        ClickModel(shards.statistics, ModelSettings.model_validate(SMALL)), TrainSettings(), engine, shards.layout, 60
+    )
+    packed = torch.from_numpy(next(Pass.plan(shards, "train", 60, 0, 1, None).batches(load_reader("arrow"))))
+
+    def noted(method):
+        def call(name, sent, *rest):
+            found.append([name, sent.nbytes])
+            return method(name, sent, *rest)
+
+        return call
+
+    spies = {"start_sum": noted(engine.start_sum), "start_gather": noted(engine.start_gather), "gather": None}
+    with mock.patch.multiple(engine, **spies):
+        learner.step(packed, 100)
+        learner.step(packed[: 1 + engine.rank], 100)
+    dense = sum(weight.numel() for weight in learner.model.parameters() if weight.requires_grad)
+    return {"sent": found, "dense_weights": dense, "id_counts": learner.model.id_counts}
 
 
 def training(engine, folder):
@@ -59,16 +87,22 @@ def training(engine, folder):
 
 
 def uneven_row_groups(engine, folder):
-    """Every value that reaches the model, by reader and mode."""
+    """Every value that reaches the model in a row that counts, by reader and mode, and the size of every batch."""
     found, shards = {}, Shards.open(folder / "uneven")
     for reader in READERS:
-        found[reader] = seen = {"train": [], "eval": []}
+        found[reader] = seen = {"train": [], "eval": [], "sizes": []}
+        loaded = []
 
-        def record(module, arguments, seen=seen):
+        def load(batch, words, load=Batch.load, loaded=loaded):
+            loaded.append(batch)
+            load(batch, words)
+
+        def record(module, arguments, seen=seen, loaded=loaded):
             if isinstance(module, ClickModel):
-                seen["train" if module.training else "eval"] += arguments[0].flatten().tolist()
+                seen["sizes"].append(len(arguments[0]))
+                seen["train" if module.training else "eval"] += arguments[0][loaded[-1].is_real].flatten().tolist()
 
-        with torch.nn.modules.module.register_module_forward_pre_hook(record):
+        with torch.nn.modules.module.register_module_forward_pre_hook(record), mock.patch.object(Batch, "load", load):
             trainer = Trainer(shards, TrainSettings(epochs=1, batch_size=3), engine, load_reader(reader))
             trainer.fit(ModelSettings.model_validate(SMALL))
     return found
@@ -93,21 +127,25 @@ def metric_rows():
     return logits, labels, random.random(rows).astype("f4"), random.integers(0, 3, (rows, 1)), groups
 
 
+def as_scored(logits, labels, weights=None, slice_ids=None, groups=None):
+    weights = np.ones(len(labels)) if weights is None else weights
+    slice_ids = np.empty((len(labels), 0)) if slice_ids is None else slice_ids
+    columns = (torch.from_numpy(np.asarray(column)) for column in (logits, labels, weights, slice_ids))
+    return ScoredRows(*columns, None if groups is None else torch.from_numpy(groups.view(np.int64)))
+
+
 def metrics(engine, folder):
     split_auc = Metrics({}, grouped=False)
     probabilities = np.array([[0.1, 0.2], [0.8, 0.9], [], []][engine.rank])
-    rows = len(probabilities)
-    split_auc.add(
-        np.log(probabilities / (1 - probabilities)), np.arange(rows), np.ones(rows), np.empty((rows, 0)), None
-    )
+    split_auc.add(as_scored(np.log(probabilities / (1 - probabilities)), np.arange(len(probabilities))))
     detailed = Metrics({"site": ["a", "b", "c"]}, grouped=True)
     for part in np.array_split(np.array_split(np.arange(3000), engine.size)[engine.rank], 7):
-        detailed.add(*(column[part] for column in metric_rows()))
+        detailed.add(as_scored(*(column[part] for column in metric_rows())))
     return {"split_auc": split_auc.result(engine)["auc"], "detailed": detailed.result(engine)}
 
 
 def run_all(engine, folder):
-    scenarios = (gradients, training, uneven_row_groups, running_quantiles, metrics)
+    scenarios = (gradients, exchanges, training, uneven_row_groups, running_quantiles, metrics)
     return {scenario.__name__: scenario(engine, folder) for scenario in scenarios}
 
 

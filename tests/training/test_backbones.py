@@ -5,7 +5,8 @@ import torch
 from encoders import ENCODERS
 from fieldwise import InputError, Statistics
 from fieldwise.settings import ModelSettings, TrainSettings
-from tests.dirty import DIRTY_STATS, dirty_rows, shaken
+from tests.dirty import DIRTY_STATS, shaken
+from tests.training.steps import DIRTY_LAYOUT, dirty_words, loss_of_step
 from training.backbones import BACKBONES, FieldShape
 from training.backbones.attention import FieldAttention
 from training.backbones.base import Pairs
@@ -17,7 +18,6 @@ from training.capacity import check_capacity
 from training.engines import start_engine
 from training.learner import Learner
 from training.model import ClickModel
-from training.transfer import Batch
 
 FIELDS = torch.tensor([[[1.0, 2], [3, 4], [0, -1]]])
 X = torch.tensor([[1.0, 2]])
@@ -79,17 +79,6 @@ def test_attention_fusion_and_mask():
     assert block(X, X).tolist() == [[2, 0]]
 
 
-def dirty_batch(rows):
-    values = dirty_rows(max(rows, 1))
-    parts = (
-        DIRTY_STATS.transform(values),
-        DIRTY_STATS.ids(values),
-        values["y"].astype("f4"),
-        np.ones(len(values["y"]), "f4"),
-    )
-    return Batch(*(torch.from_numpy(part)[:rows] for part in parts))
-
-
 VARIANTS = [
     {"name": "dcnv2", "rank": 3, "stacked": True},
     {"name": "fibinet", "matrices": "field"},
@@ -100,21 +89,22 @@ VARIANTS = [
 
 @pytest.mark.parametrize("backbone", [*({"name": name} for name in BACKBONES), *VARIANTS], ids=str)
 def test_every_encoder_trains_under_every_backbone(backbone):
-    train, batch = TrainSettings(device="cpu", learning_rate=1e-4), dirty_batch(64)
+    train, words = TrainSettings(device="cpu", learning_rate=1e-4), dirty_words(64)
     for encoder in ENCODERS:
         torch.manual_seed(0)
         settings = ModelSettings.model_validate(
             {"encoder": encoder, "backbone": backbone | {"hidden": [16, 8], "dropout": 0}, "dim": 4}
         )
         model = shaken(ClickModel(DIRTY_STATS, settings), by=0.02)
-        learner = Learner(model, train, start_engine(train))
+        learner = Learner(model, train, start_engine(train), DIRTY_LAYOUT, 64)
 
-        before = learner.step(batch, 64)
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        assert all(parameter.grad.isfinite().all() for parameter in trained), encoder
-        assert any(parameter.grad.any() for parameter in model.encoder.parameters() if parameter.requires_grad), encoder
-        assert learner.step(batch, 64) < before, encoder
-        assert learner.step(dirty_batch(0), 64) == 0, encoder
+        before = loss_of_step(learner, words)
+        in_encoder = sum(weight.numel() for weight in model.encoder.parameters() if weight.requires_grad)
+        first = 0 if model.numeric_terms is None else model.numeric_terms.numel()
+        assert learner.gradient.isfinite().all(), encoder
+        assert learner.gradient[first : first + in_encoder].any(), encoder
+        assert loss_of_step(learner, words) < before, encoder
+        assert loss_of_step(learner, words[:0]) == 0, encoder
 
 
 WIDE = Statistics.fit({f"n{place}": [0, 1] for place in range(500)}, numeric=["n*"])

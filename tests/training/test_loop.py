@@ -2,22 +2,18 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
-import torch
 from torch.nn.utils import parameters_to_vector
 
 from benchmarks.local_shards import write_local_shards
-from encoders import ENCODERS
 from fieldwise import InputError
 from fieldwise.settings import ModelSettings, TrainSettings
-from tests.helpers import packed_rows
 from tests.training.scenarios import weights_of
-from training.engines import choose_device, start_engine
+from training.engines import start_engine
 from training.learner import Learner
 from training.loop import Trainer
 from training.readers import load_reader
-from training.transfer import Batch, to_device
+from training.transfer import to_device
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 MODEL = {"backbone": {"name": "dnn", "hidden": [16], "dropout": 0.2}, "dim": 4}
 
 
@@ -87,13 +83,15 @@ def test_a_run_stopped_within_an_epoch_goes_on_from_that_step(small_shards, tmp_
     assert weights_of(resumed.model) == weights_of(undisturbed.model)
 
 
-def test_a_truncated_checkpoint_is_named(small_shards, tmp_path):
+def test_a_truncated_checkpoint_is_named_and_training_starts_anew(small_shards, tmp_path, caplog):
     checkpoint = tmp_path / "checkpoint.npz"
     fit(small_shards, checkpoint=str(checkpoint), epochs=1)
     checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
 
-    with pytest.raises(InputError, match=r"checkpoint\.npz is damaged"):
-        fit(small_shards, checkpoint=str(checkpoint))
+    again = fit(small_shards, checkpoint=str(checkpoint))
+
+    assert "checkpoint.npz is damaged" in caplog.text
+    assert weights_of(again.model) == weights_of(fit(small_shards).model)
 
 
 def test_divergence_is_an_error_and_not_a_model(small_shards):
@@ -111,27 +109,6 @@ def test_training_needs_both_labels_to_validate_on(tmp_path, valid, message):
         fit(write_local_shards(str(tmp_path), splits, "y", ["x"]))
 
 
-def test_more_ranks_than_gpus_is_a_config_error():
-    with pytest.raises(InputError, match=r"`train\.workers`"):
-        choose_device("cuda", 0, torch.cuda.device_count() + 1)
-
-
-@pytest.mark.parametrize(("assigned", "expected"), [(None, 1), (3, 3)])
-def test_a_rank_takes_the_gpu_that_spark_assigns_or_else_that_of_its_local_rank(monkeypatch, assigned, expected):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-
-    assert choose_device("auto", 1, 2, assigned) == torch.device("cuda", expected)
-
-
-@needs_cuda
-def test_a_gpu_is_used_when_there_is_one_and_learns_as_a_cpu_does(small_shards):
-    model = {"backbone": {"name": "dnn", "hidden": [16]}}
-    on_gpu, on_cpu = fit(small_shards, model, device="auto", precision="float32"), fit(small_shards, model)
-
-    assert on_gpu.model.prior.is_cuda
-    assert on_gpu.metrics["test"] == pytest.approx(on_cpu.metrics["test"], abs=2e-3)
-
-
 def test_a_tiny_table_without_test_rows_trains(tmp_path):
     splits = dict.fromkeys(("train", "valid"), pa.table({"x": [1, 2, 3], "y": [0, 0, 1]}))
 
@@ -147,43 +124,11 @@ def test_bfloat16_training_learns_as_float32_does_and_is_evaluated_in_float32(sm
 
     assert weights_of(narrow.model) != weights_of(wide.model)
     assert narrow.metrics["test"] == pytest.approx(wide.metrics["test"], abs=3e-3)
-    assert narrow.metrics["test"] == trainer(small_shards).evaluate(narrow.model, "test")
+    assert narrow.metrics["test"] == trainer(small_shards).evaluator.evaluate(narrow.model, "test")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-def test_a_compiled_model_learns_the_same_weights(small_shards, device):
-    model = {"encoder": {"name": "deer", "bins": 4}, "backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}
-    settings = {"device": device, "precision": "float32", "epochs": 8, "batch_size": small_shards.rows["train"]}
-
-    compiled, eager = (fit(small_shards, model, compile=compile, **settings) for compile in (True, False))
-
-    assert compiled.history[-1] == pytest.approx(eager.history[-1], abs=1e-4)
-    assert weights_of(compiled.model) == pytest.approx(weights_of(eager.model), abs=1e-3)
-
-
-@needs_cuda
-@pytest.mark.parametrize("encoder", [*ENCODERS, {"name": "narydis", "contrastive": 0.1}], ids=str)
-def test_a_step_on_a_gpu_never_waits_for_it(small_shards, encoder):
-    training = trainer(small_shards, device="cuda")
-    learner = training.start(ModelSettings.model_validate(MODEL | {"encoder": encoder}))
-    batch = Batch.unpack(torch.tensor(packed_rows(small_shards.table, "train")).cuda(), small_shards.layout)
-    first = learner.step(batch, len(batch.labels))
-
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        losses = [learner.step(batch, len(batch.labels)) for _ in range(20)]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-    assert losses[-1] < first
-
-
-@needs_cuda
+@pytest.mark.cuda
 def test_horovod_trains_on_a_gpu_as_ddp_does(small_shards):
-    from training.engines.horovod import hvd
-
-    if not hvd.cuda_built():
-        pytest.skip("needs Horovod built for CUDA: make horovod-nccl")
     horovod, ddp = (
         fit(small_shards, device="cuda", engine=engine, precision="float32") for engine in ("horovod", "ddp")
     )
@@ -193,7 +138,8 @@ def test_horovod_trains_on_a_gpu_as_ddp_does(small_shards):
 
 def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr("training.loop.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    for module in ("loader", "progress"):
+        monkeypatch.setattr(f"training.{module}.time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(Learner, "step", lambda *_: clock.__setitem__(0, clock[0] + 3) or 0)
 
     def slow(batches, *arguments):
@@ -201,7 +147,7 @@ def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monke
             clock[0] += 1
             yield pair
 
-    monkeypatch.setattr("training.loop.to_device", slow)
+    monkeypatch.setattr("training.loader.to_device", slow)
 
     speed = fit(small_shards, batch_size=small_shards.rows["train"]).speed.describe()
 

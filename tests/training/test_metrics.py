@@ -4,7 +4,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from fieldwise.settings import TrainSettings
-from tests.training.scenarios import metric_rows
+from tests.training.scenarios import as_scored, metric_rows
 from training.engines import start_engine
 from training.metrics import Metrics
 
@@ -13,7 +13,7 @@ ENGINE = start_engine(TrainSettings(device="cpu"))
 
 def measure(logits, labels):
     metrics = Metrics({}, grouped=False)
-    metrics.add(np.asarray(logits), np.asarray(labels), np.ones(len(labels)), np.empty((len(labels), 0)), None)
+    metrics.add(as_scored(logits, labels))
     return metrics.result(ENGINE)
 
 
@@ -36,7 +36,7 @@ def test_weighted_metrics_match_scikit_learn_overall_and_by_slice():
     logits, labels, weights, sites, groups = rows = metric_rows()
     metrics = Metrics({"site": ["a", "b", "c", "never seen"]}, grouped=True)
     for part in np.array_split(np.arange(len(labels)), 40):
-        metrics.add(*(column[part] for column in rows))
+        metrics.add(as_scored(*(column[part] for column in rows)))
 
     found = metrics.result(ENGINE)
 
@@ -62,7 +62,7 @@ def test_slices_keep_their_precision_among_many_values():
     logits, sites = random.normal(-2, 0.3, 100_000), random.integers(0, 100, (100_000, 1))
     labels = random.random(len(logits)) < expit(logits)
     metrics = Metrics({"site": list(map(str, range(100)))}, grouped=False, typical_logit=-2)
-    metrics.add(logits, labels, np.ones(len(labels)), sites, None)
+    metrics.add(as_scored(logits, labels, slice_ids=sites))
 
     found = [sliced["auc"] for sliced in metrics.result(ENGINE)["slices"]["site"].values()]
 

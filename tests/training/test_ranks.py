@@ -10,8 +10,10 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.local_shards import write_local_shards
+from benchmarks.synthetic import click_log
 from fieldwise.settings import TrainSettings
 from jobs.launch.local import run_ranks
+from tests.helpers import by_split
 from tests.training import scenarios
 from training.engines import start_engine
 
@@ -23,10 +25,10 @@ def results(tmp_path_factory, small_shards):
     """Each rank's results for an engine and a number of ranks."""
     folder = tmp_path_factory.mktemp("ranks")
     shutil.copytree(small_shards.table, folder / "shards")
-    splits = {
-        split: pa.table({"x": np.arange(start, start + rows), "y": np.arange(rows) % 2})
-        for split, start, rows in (("train", -10, 21), ("valid", 100, 21), ("test", 200, 1))
-    }
+    hashed = by_split(click_log(3000, numeric=6, categorical=3))
+    write_local_shards(str(folder / "hashed"), hashed, "clicked", ["n*"], ["c?"], hash={"c0": 5, "c1": 1000, "c2": 7})
+    values = {"train": [*range(-10, 11)], "valid": [*range(100, 121)], "test": [200]}
+    splits = {split: pa.table({"x": x, "y": np.arange(len(x)) % 2}) for split, x in values.items()}
     write_local_shards(str(folder / "uneven"), splits, "y", ["x"], group_rows=10)
 
     @cache
@@ -47,6 +49,20 @@ def test_ranks_get_the_gradients_of_one_rank_on_the_joined_batch(results, engine
             np.testing.assert_allclose(rank["gradients"][encoder], expected, rtol=1e-3, atol=2e-9)
 
 
+@every_launch
+def test_a_step_exchanges_no_sizes_and_only_the_documented_bytes(results, engine, ranks):
+    for rank in results(engine, ranks):
+        found, dim, rows = rank["exchanges"], scenarios.SMALL["dim"], 60
+        small, large, also_small = found["id_counts"]
+        step = [
+            ["gradient", 4 * (found["dense_weights"] + (small + also_small) * dim)],
+            ["lookups", 4 * rows * (1 + dim)],
+        ]
+
+        assert small < also_small < rows * ranks < large
+        assert found["sent"] == step + step
+
+
 def test_all_four_pairs_of_engine_and_reader_learn_the_same(results):
     runs = [
         rank["training"][reader] for e in ("ddp", "horovod") for rank in results(e, 2) for reader in scenarios.READERS
@@ -61,12 +77,14 @@ def test_all_four_pairs_of_engine_and_reader_learn_the_same(results):
 
 @every_launch
 @pytest.mark.parametrize("reader", scenarios.READERS)
-def test_uneven_row_groups_give_each_row_exactly_once(results, engine, ranks, reader):
+def test_uneven_row_groups_give_each_row_exactly_once_in_batches_of_one_size(results, engine, ranks, reader):
     seen = {
         mode: sorted(x for rank in results(engine, ranks) for x in rank["uneven_row_groups"][reader][mode])
         for mode in ("train", "eval")
     }
+    sizes = {size for rank in results(engine, ranks) for size in rank["uneven_row_groups"][reader]["sizes"]}
 
+    assert sizes == {2 if ranks == 2 else 1}
     assert seen["train"] == [*range(-10, 11)]
     # Validation is read after the one epoch and again for the final metrics.
     assert seen["eval"] == [*sorted([*range(100, 121)] * 2), 200]

@@ -1,15 +1,17 @@
 """Train one cell, and store its figures. Its weights are not kept."""
 
 import time
+from dataclasses import asdict
 
-import numpy as np
+import torch
 
 from fieldwise.stages import write_manifest
 from training.engines import start_engine
-from training.loop import Trainer, best_epoch
+from training.loop import Trainer
 from training.metrics import Metrics
 from training.model import ClickModel
-from training.runs import Run
+from training.runs import FORMAT_VERSION, Run
+from training.schedule import best_epoch
 
 KIND = "cells"
 PARTS = 10
@@ -27,18 +29,20 @@ def train_cell(run: Run) -> None:
             "valid_auc_by_part": by_part,
             "epochs": best_epoch(trained.history),
             "history": trained.history,
+            "runtime": asdict(trained.runtime),
             "seconds": time.perf_counter() - started,
         }
-        write_manifest(folder, figures)
+        write_manifest(folder, figures, FORMAT_VERSION)
 
 
 def _auc_by_part(trainer: Trainer, model: ClickModel) -> list[float | None]:
     """Every cell cuts the validation rows alike, so the parts show how much of a lead is the luck of these rows."""
     names, total, done = [str(part) for part in range(PARTS)], trainer.shards.rows["valid"], 0
-    metrics = Metrics({"part": names}, grouped=False, typical_logit=model.typical_logit)
-    for packed, logits in trainer.scored(model, "valid"):
-        parts = (done + np.arange(len(packed))) * PARTS // total
-        metrics.add(logits, *trainer.shards.layout.labels_and_weights(packed), parts[:, None].astype(np.int32), None)
-        done += len(packed)
+    device = trainer.engine.device
+    metrics = Metrics({"part": names}, grouped=False, typical_logit=model.typical_logit, device=device)
+    for rows in trainer.evaluator.scored(model, "valid"):
+        parts = (done + torch.arange(len(rows.logits), device=device)) * PARTS // total
+        metrics.add(rows._replace(slice_ids=parts[:, None]))
+        done += len(rows.logits)
     by_part = metrics.result(trainer.engine)["slices"]["part"]
     return [by_part.get(name, {}).get("auc") for name in names]

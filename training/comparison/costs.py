@@ -23,7 +23,6 @@ from training.export.graph import build_graph
 from training.loop import Trainer
 from training.readers import load_reader
 from training.runs import Run
-from training.transfer import Batch
 from training.watchdog import Watchdog
 
 FORMAT_VERSION = 1
@@ -55,7 +54,7 @@ def measure_costs(runs: Mapping[str, Run], rows: int) -> None:
         if label not in errors
     }
     with cost_stage(runs, rows).attempt() as folder:
-        write_manifest(folder, {"costs": costs, "errors": errors})
+        write_manifest(folder, {"costs": costs, "errors": errors}, FORMAT_VERSION)
 
 
 def _time_once(run: Run, rows: int, graph: Path) -> dict[str, Any]:
@@ -66,12 +65,17 @@ def _time_once(run: Run, rows: int, graph: Path) -> dict[str, Any]:
     if not graph.exists():
         graph.write_bytes(build_graph(learner.model, stats))
     packed = next(Pass.plan(shards, "train", trainer.batch_size, 0, 1, None).batches(trainer.reader))
-    batch = Batch.unpack(torch.tensor(packed, device=device), shards.layout)
+    words = torch.tensor(packed, device=device)
+
+    def step() -> None:
+        learner.step(words, len(words))
+        learner.take_loss()  # waits for a GPU
+
     scorer = Scorer(Bundle("", {GRAPH: graph.read_bytes(), **stats.to_files()}), threads=1)
     encoder = learner.model.encoder
     return {
         "parameters": 0 if encoder is None else sum(weight.numel() for weight in encoder.parameters()),
-        "train_ms": _milliseconds(lambda: learner.step(batch, len(packed)).item()),  # `item` waits for a GPU
+        "train_ms": _milliseconds(step),
         "inference_ms": _milliseconds(partial(scorer.predict, typical_rows(stats, rows))),
     }
 

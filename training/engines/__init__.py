@@ -3,9 +3,9 @@
 import os
 
 from fieldwise.settings import TrainSettings
-from training.engines.base import Engine, choose_device, count_gpus
+from training.engines.base import Engine
 
-__all__ = ["Engine", "choose_device", "count_gpus", "launcher_engine", "start_engine"]
+__all__ = ["Engine", "launcher_engine", "start_engine"]
 
 
 def launcher_engine() -> str | None:

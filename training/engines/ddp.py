@@ -1,16 +1,14 @@
-"""PyTorch's DistributedDataParallel. A single rank needs no process group, and opens no socket."""
+"""PyTorch's own collectives, as its DDP uses them. A single rank needs no process group, and opens no socket."""
 
 import os
-import warnings
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping
 from datetime import timedelta
 
-import torch
-from torch import Tensor, distributed, nn
-from torch.optim import Optimizer
+from torch import Tensor, distributed
 
 from encoders.running import gather_rows
-from training.engines.base import Engine, choose_device
+from training.devices import choose_device, open_device
+from training.engines.base import Engine, Wait
 
 INIT_METHOD = "FIELDWISE_DDP_INIT"
 # Other ranks wait while rank 0 runs Spark's stages. A hang in training is ended by `train.stall_seconds`.
@@ -24,31 +22,22 @@ class DdpEngine(Engine):
         local_rank = int(os.environ.get("LOCAL_RANK", 0))
         self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1))
         self.device = choose_device(device, local_rank, self.local_size)
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
+        open_device(self.device)
         if self.size > 1:
             backend = "cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo"
             init_method = os.environ.get(INIT_METHOD, "env://")
             distributed.init_process_group(backend, init_method, WAIT, world_size=self.size, rank=self.rank)
 
-    def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
-        if self.size == 1:
-            return model, optimizer
-        unsure = getattr(model, "has_own_parts", False)  # ours use every parameter, and searching costs time
-        # Encoders keep their running state alike by themselves, so buffers need no broadcast at each step.
-        # Newer torch deprecates that argument for one that torch 2.11 lacks.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            return nn.parallel.DistributedDataParallel(
-                model, broadcast_buffers=False, find_unused_parameters=unsure
-            ), optimizer
-
-    def averaged_gradients(self, optimizer: Optimizer) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def sum(self, values: Tensor) -> Tensor:
+    def broadcast(self, tensors: Mapping[str, Tensor]) -> None:
         if self.size > 1:
-            distributed.all_reduce(values := values.clone())
-        return values
+            for tensor in tensors.values():
+                distributed.broadcast(tensor.detach(), src=0)
+
+    def start_sum(self, name: str, values: Tensor) -> Wait:
+        return _wait_for(distributed.all_reduce(values, async_op=True))
+
+    def start_gather(self, name: str, rows: Tensor, gathered: Tensor) -> Wait:
+        return _wait_for(distributed.all_gather_into_tensor(gathered, rows, async_op=True))
 
     def gather(self, rows: Tensor) -> Tensor:
         return gather_rows(rows, "cpu") if self.size > 1 else rows
@@ -56,3 +45,8 @@ class DdpEngine(Engine):
     def close(self) -> None:
         if self.size > 1:
             distributed.destroy_process_group()
+
+
+def _wait_for(work: distributed.Work | None) -> Wait:
+    assert work is not None  # only a blocking call gives none
+    return work.wait

@@ -4,16 +4,15 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 
-import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import Tensor
 
 from fieldwise.errors import InputError
-from training.engines.base import Engine, choose_device
+from training.devices import choose_device, count_gpus, open_device
+from training.engines.base import Engine, Wait
 
 try:
     import horovod.torch as hvd
@@ -24,6 +23,9 @@ except ImportError as error:
     raise InputError(f"Horovod is not installed ({error}). Run `make horovod`, or set `train.engine: ddp`.") from None
 
 LOOPBACK = "127.0.0.1"
+# A step on a GPU takes about as long as Horovod's default cycle of 1 ms, for which every exchange would wait.
+# With async completion, the stream waits for NCCL, and the host does not.
+GPU_SETTINGS = {"HOROVOD_CYCLE_TIME": "0.1", "HOROVOD_ENABLE_ASYNC_COMPLETION": "1"}
 
 
 class HorovodEngine(Engine):
@@ -33,40 +35,45 @@ class HorovodEngine(Engine):
         os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", "300")
         if "HOROVOD_RANK" not in os.environ:
             os.environ.setdefault("HOROVOD_GLOO_IFACE", "lo")
+        if count_gpus(device):
+            for name, value in GPU_SETTINGS.items():
+                os.environ.setdefault(name, value)
+        describe_build()
         hvd.init()
         self.rank, self.size, self.local_size = hvd.rank(), hvd.size(), hvd.local_size()
         self.device = choose_device(device, hvd.local_rank(), self.local_size, _gpu_from_spark())
-        if self.device.type == "cuda":
-            describe_build(for_gpus=True)
-            torch.cuda.set_device(self.device)
+        describe_build(gpu_ranks=self.size if self.device.type == "cuda" else 0)
+        open_device(self.device)
 
-    def distribute(self, model: nn.Module, optimizer: Optimizer) -> tuple[nn.Module, Optimizer]:
-        hvd.broadcast_parameters(dict(model.named_parameters()), root_rank=0)
-        trained = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
-        return model, hvd.DistributedOptimizer(optimizer, trained)
+    def broadcast(self, tensors: Mapping[str, Tensor]) -> None:
+        if self.size > 1:
+            hvd.broadcast_parameters(dict(tensors), root_rank=0)
 
-    @contextmanager
-    def averaged_gradients(self, optimizer: Optimizer) -> Iterator[None]:
-        # Clipping before this point would clip each rank's own gradient, and the ranks would drift apart.
-        optimizer.synchronize()  # type: ignore[attr-defined]
-        with optimizer.skip_synchronize():  # type: ignore[attr-defined]
-            yield
+    def start_sum(self, name: str, values: Tensor) -> Wait:
+        handle = hvd.allreduce_async_(values, op=hvd.Sum, name=name)
+        return lambda: hvd.synchronize(handle)
 
-    def sum(self, values: Tensor) -> Tensor:
-        return hvd.allreduce(values, op=hvd.Sum, name=f"sum.{values.numel()}")
+    def start_gather(self, name: str, rows: Tensor, gathered: Tensor) -> Wait:
+        # Horovod caches the sizes that the ranks agreed on for a name, and asks again only if a shape changes.
+        handle = hvd.allgather_async(rows, name=name)
+        return lambda: gathered.copy_(hvd.synchronize(handle))
 
     def gather(self, rows: Tensor) -> Tensor:
-        return hvd.allgather(rows.contiguous(), name="gather")
+        return hvd.allgather(rows.contiguous(), name="gather") if self.size > 1 else rows
 
     def close(self) -> None:
         hvd.shutdown()
 
 
-def describe_build(for_gpus: bool) -> str:
+def describe_build(gpu_ranks: int = 0) -> str:
+    """Refuses a build that does not suit this many ranks on GPUs. A single rank exchanges nothing."""
     if not hasattr(hvd, "init"):  # it hides that its extension did not load
         raise InputError("Horovod was built for another PyTorch. Run `make horovod` in a fresh .venv.")
-    if for_gpus and not hvd.cuda_built():
-        raise InputError("Horovod was built for CPUs. Run `make horovod-nccl`, or set `train.device: cpu`.")
+    if gpu_ranks > 1 and not hvd.nccl_built():
+        raise InputError(
+            "Horovod was built without NCCL, so gradients would pass between the GPUs through the CPU. "
+            "Run `make horovod-nccl`, or set `train.engine: ddp`."
+        )
     built = {"Gloo": hvd.gloo_built(), "CUDA": hvd.cuda_built(), "NCCL": hvd.nccl_built()}
     return f"{version('horovod')}, with {', '.join(name for name, is_built in built.items() if is_built)}"
 
