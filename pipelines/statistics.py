@@ -1,9 +1,9 @@
-"""Fit statistics in one scan: a summary of each numeric field, and the counts of each category."""
+"""Fit statistics in a scan or two: a summary of each numeric field, and the counts of each category."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -34,6 +34,18 @@ LINES = "lines"
 _LINES = pa.schema([*SUMMARY_LINES, ("token", pa.string()), ("count", pa.int64())])
 _SIDES = -1  # the summary of the rows' split codes, which counts each split's rows and positives
 _FIRST_ROUNDED = -2  # from here down, for each numeric field, what its column's type makes of the sentinels
+# Spark holds a task's cached lines in its heap, up to 800 MB of them, even when they are cached on disk. So with more
+# numeric fields than this, nothing is cached, and the categorical fields get a scan of their own.
+MAX_CACHED_SUMMARIES = 512
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """Each frame may hold lines of the other kind too."""
+
+    summaries: DataFrame
+    tokens: DataFrame
+    tasks: float
 
 
 @dataclass(frozen=True)
@@ -43,8 +55,8 @@ class Fit:
 
 
 def fit_statistics(table: Table, fields: FieldPlan, label: Label, split: Split, origin: Mapping[str, Any]) -> Fit:
-    with _scanned(table, fields, label, split) as (lines, tasks):
-        return _fit(lines, tasks, fields, origin)
+    with _scanned(table, fields, label, split) as lines:
+        return _fit(lines, fields, origin)
 
 
 def store_summary(table: Table, fields: FieldPlan, label: Label, folder: str, order: int) -> int:
@@ -52,10 +64,10 @@ def store_summary(table: Table, fields: FieldPlan, label: Label, folder: str, or
 
     Categories keep their exact counts, however rare, since other summaries may add to them.
     """
-    with _scanned(table, fields, label, None) as (lines, tasks):
-        summaries = _merged(lines, tasks, fields)
+    with _scanned(table, fields, label, None) as lines:
+        summaries = _merged(lines, fields)
         if fields.categorical:
-            totals = _token_totals(lines).withColumn("task", F.lit(order))
+            totals = _token_totals(lines.tokens).withColumn("task", F.lit(order))
             totals.write.mode("append").parquet(hadoop_path(f"{folder}/{LINES}"))
     with (
         storage.writing(f"{folder}/{LINES}/summaries.parquet") as file,
@@ -72,28 +84,37 @@ def fit_from_summaries(
 ) -> Fit:
     """Their lines are merged as those of one scan's tasks are."""
     lines = spark.read.schema(from_arrow_schema(_LINES)).parquet(*(literal_path(f"{own}/{LINES}") for own in folders))
-    return _fit(lines, len(folders), fields, origin)
+    return _fit(_Lines(lines, lines, len(folders)), fields, origin)
 
 
 @contextmanager
-def _scanned(table: Table, fields: FieldPlan, label: Label, split: Split | None) -> Iterator[tuple[DataFrame, float]]:
-    scan = table.scan([*fields.names, label.name, *(split.columns if split else ())], fields.numeric)
-    lines = scan.map(partial(_summarise, fields, label, split), _LINES)
+def _scanned(table: Table, fields: FieldPlan, label: Label, split: Split | None) -> Iterator[_Lines]:
+    def scan_fields(some: FieldPlan) -> tuple[DataFrame, float]:
+        scan = table.scan([*some.names, label.name, *(split.columns if split else ())], fields.numeric)
+        return scan.map(partial(_summarise, some, label, split), _LINES), scan.tasks
+
+    if fields.categorical and len(fields.numeric) > MAX_CACHED_SUMMARIES:
+        summaries, tasks = scan_fields(replace(fields, categorical={}))
+        tokens, _ = scan_fields(replace(fields, numeric={}))
+        yield _Lines(summaries, tokens, tasks)
+        return
+    lines, tasks = scan_fields(fields)
     if fields.categorical:
         lines = lines.persist(StorageLevel.DISK_ONLY)  # read twice, but scanned once
     try:
-        yield lines, scan.tasks
+        yield _Lines(lines, lines, tasks)
     finally:
         lines.unpersist()
 
 
-def _merged(lines: DataFrame, tasks: float, fields: FieldPlan) -> dict[int, Summary]:
-    return merge_summaries(lines.where(F.col("token").isNull()), range(_SIDES, len(fields.numeric)), tasks)
+def _merged(lines: _Lines, fields: FieldPlan) -> dict[int, Summary]:
+    summaries = lines.summaries.where(F.col("token").isNull())
+    return merge_summaries(summaries, range(_SIDES, len(fields.numeric)), lines.tasks)
 
 
-def _fit(lines: DataFrame, tasks: float, fields: FieldPlan, origin: Mapping[str, Any]) -> Fit:
-    summaries = _merged(lines, tasks, fields)
-    counts = _top_tokens(lines, len(fields.categorical), fields.min_count, fields.max_size)
+def _fit(lines: _Lines, fields: FieldPlan, origin: Mapping[str, Any]) -> Fit:
+    summaries = _merged(lines, fields)
+    counts = _top_tokens(lines.tokens, len(fields.categorical), fields.min_count, fields.max_size)
     sides = summaries[_SIDES]
     rows = {name: int(sides.counts[sides.values == code].sum()) for code, name in enumerate(SPLITS)}
     statistics = Statistics.assemble(

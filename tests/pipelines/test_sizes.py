@@ -1,17 +1,29 @@
 """Wide tables, large vocabularies and large groups. Limits are lowered so that small, synthetic inputs pass them."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyspark
 import pytest
 
 from benchmarks.synthetic import click_log
 from fieldwise import Statistics
 from fieldwise.shards import SPLITS, Shards, read_sample
 from pipelines import shards as shard_writer
+from pipelines import statistics
 from tests.helpers import QUICK_JAVA, ROOT, by_split, command, packed_rows, read_delta, run_job, write_config
+
+
+def with_spark_home(folder):
+    """The workers of `local-cluster` leave their files in Spark's home, which is otherwise the installed package."""
+    folder.mkdir()
+    for name in ("bin", "jars", "python"):
+        (folder / name).symlink_to(Path(pyspark.__file__).with_name(name))
+    return os.environ | {"SPARK_HOME": str(folder)}
 
 
 def test_summaries_and_vocabularies_may_exceed_sparks_limits_on_several_processes(tmp_path):
@@ -30,7 +42,7 @@ def test_summaries_and_vocabularies_may_exceed_sparks_limits_on_several_processe
     spark = {"master": "local-cluster[2,1,1024]", "conf": conf}
     config = write_config(tmp_path, source=rows, **roles, statistics={"min_count": 1}, spark=spark)
 
-    done = command("stats", config, "--json", cwd=tmp_path)
+    done = command("stats", config, "--json", cwd=tmp_path, env=with_spark_home(tmp_path / "spark"))
 
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
@@ -39,6 +51,17 @@ def test_summaries_and_vocabularies_may_exceed_sparks_limits_on_several_processe
     assert [field.mean for field in found.numeric.values()] == pytest.approx([x.mean() for x in numeric.values()])
     in_table = {record["field"]: record["tokens"] for record in read_delta(result["table"]).to_pylist()}
     assert in_table == dict.fromkeys(numeric) | {name: sorted(tokens) for name, tokens in categorical.items()}
+
+
+def test_a_wide_table_gives_the_same_statistics_in_two_scans(spark, tmp_path, monkeypatch):
+    keys = {"source": click_log(500, numeric=3, categorical=2), "label": "clicked", "numeric": ["n*"]}
+    in_one = run_job("stats", write_config(tmp_path / "one", **keys, categorical=["c?"]))
+    monkeypatch.setattr(statistics, "MAX_CACHED_SUMMARIES", 2)
+
+    in_two = run_job("stats", write_config(tmp_path / "two", **keys, categorical=["c?"]))
+
+    assert in_two["stats_id"] == in_one["stats_id"]
+    assert in_two["categorical"]["c0"]["ids"] > 2
 
 
 def test_spark_compares_sentinels_in_each_columns_own_type(spark, tmp_path):
