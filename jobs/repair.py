@@ -1,13 +1,15 @@
 """Export a release's bundle again if it is damaged. The model is the same, so the release keeps its place."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 
-from fieldwise.bundle import Bundle
+from fieldwise.bundle import FORMAT_VERSION, Bundle
 from fieldwise.config import Config
 from fieldwise.errors import DamagedError, InputError
 from fieldwise.releases import Release, Releases, change_releases, current_of, read_releases
-from fieldwise.stages import relative, resolve
+from fieldwise.settings import ExportSettings
+from fieldwise.stages import read_manifest, relative, resolve
 
 log = logging.getLogger(__name__)
 
@@ -16,18 +18,18 @@ def repair_current(config: Config) -> None:
     """If that cannot be done, the job goes on: it may yet publish a model that is whole."""
     if current := current_of(read_releases(config.output)):
         try:
-            ensure_whole_bundle(config, current)
+            ensure_whole_bundle(config.output, current)
         except DamagedError as damage:
             log.warning("%s", damage)
 
 
-def ensure_whole_bundle(config: Config, release: Release) -> None:
+def ensure_whole_bundle(output: str, release: Release) -> None:
     try:
-        Bundle.read(resolve(config.output, release.bundle))
+        Bundle.read(resolve(output, release.bundle))
     except DamagedError as damage:
         log.warning("The bundle of release %d is exported again. %s", release.number, damage)
         try:
-            _export_again(config, release)
+            _export_again(output, release)
         except InputError as obstacle:
             raise DamagedError(
                 f"The bundle of release {release.number} is damaged, and cannot be exported again. {obstacle} "
@@ -35,13 +37,21 @@ def ensure_whole_bundle(config: Config, release: Release) -> None:
             ) from obstacle
 
 
-def _export_again(config: Config, release: Release) -> None:
+def _exported_with(bundle: str) -> ExportSettings:
+    """Not today's settings, which have passed no gate. If the bundle no longer tells, the exact model is served."""
+    with suppress(InputError):
+        if tabulation := read_manifest(bundle, FORMAT_VERSION)["tabulation"]:
+            return ExportSettings(tabulate=tabulation["points"])
+    return ExportSettings()
+
+
+def _export_again(output: str, release: Release) -> None:
     from jobs.audit import audit_bundle
     from jobs.export import ensure_bundle
     from training.runs import StoredModel
 
-    output = config.output
-    bundle = ensure_bundle(StoredModel(output, resolve(output, release.model)), config.export)
+    settings = _exported_with(resolve(output, release.bundle))
+    bundle = ensure_bundle(StoredModel(output, resolve(output, release.model)), settings)
     verdict = audit_bundle(output, bundle, reuse=True)
     if not verdict["passed"]:
         raise InputError(f"The new bundle fails its audit; see {verdict['report']}.")

@@ -27,7 +27,7 @@ _OVERTAKEN = "Another job changed the releases just now. See `fieldwise status`,
 def run(workspace: Workspace, to: int | None = None) -> dict[str, Any]:
     output = workspace.config.output
     target = _target(read_releases(output), to)
-    ensure_whole_bundle(workspace.config, target)
+    ensure_whole_bundle(output, target)
     before = read_releases(output)  # with the new bundle, if it was exported again
     if _target(before, to).number != target.number:
         raise FieldwiseError(_OVERTAKEN)

@@ -34,7 +34,7 @@ class Workspace:
 
     def __enter__(self) -> Self:
         """Each block stops the Spark that it started. The outermost one also holds the lease against `clean`."""
-        if not self._depth:
+        if not self._depth and self._owner is self:
             self._leases.enter_context(leases.holding(self.config.output))
         self._depth += 1
         return self
@@ -64,7 +64,7 @@ class Workspace:
         return self._spark
 
     def with_config(self, config: Config) -> "Workspace":
-        """For other data, on the same Spark session."""
+        """For other data, on the same Spark session and under the same lease."""
         other = Workspace(config)
         other._owner = self
         other.rebuildable = self.rebuildable
