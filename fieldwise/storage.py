@@ -219,9 +219,14 @@ def _match_in(folder: str, part: str) -> Iterator[str]:
 
 def make_folder(location: str) -> None:
     """An object store needs none, and fsspec would try to create the bucket."""
-    if "://" not in location:
-        with accessing(location, "write to"):
-            os.makedirs(location, exist_ok=True)
+    if "://" in location:
+        return
+    with accessing(location, "write to"):
+        try:
+            os.makedirs(location)
+        except FileExistsError:  # with `exist_ok`, a failed look at the folder would be taken for a file in its place
+            if not stat.S_ISDIR(os.stat(location).st_mode):
+                raise
 
 
 def touch(location: str) -> None:
@@ -265,7 +270,7 @@ def writing(location: str) -> Iterator[IO[bytes]]:
 @contextmanager
 def _replacing(path: str) -> Iterator[IO[bytes]]:
     folder = os.path.dirname(path)
-    os.makedirs(folder, exist_ok=True)
+    make_folder(folder)
     partial = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
     try:
         with open(partial, "wb") as file:

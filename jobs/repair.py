@@ -8,7 +8,7 @@ from fieldwise.bundle import FORMAT_VERSION, Bundle
 from fieldwise.config import Config
 from fieldwise.errors import DamagedError, InputError
 from fieldwise.releases import Release, Releases, change_releases, current_of, read_releases
-from fieldwise.settings import ExportSettings
+from fieldwise.settings import ExportSettings, TabulateSettings
 from fieldwise.stages import read_manifest, relative, resolve
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ def _exported_with(bundle: str) -> ExportSettings:
     """Not today's settings, which have passed no gate. If the bundle no longer tells, the exact model is served."""
     with suppress(InputError):
         if tabulation := read_manifest(bundle, FORMAT_VERSION)["tabulation"]:
-            return ExportSettings(tabulate=tabulation["points"])
+            settings = TabulateSettings(points=tabulation["points"], tolerance=tabulation["tolerance"])
+            return ExportSettings(tabulate=settings)
     return ExportSettings()
 
 
