@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from deltalake import DeltaTable
 
 import jobs
 from fieldwise.shards import SPLITS, Shards, read_row_group
@@ -18,7 +17,10 @@ QUICK_JAVA = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=512m "
     "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
-QUICK = {"model": {"backbone": {"name": "dnn", "hidden": [16]}, "dim": 4}, "train": {"epochs": 2, "batch_size": 128}}
+QUICK = {
+    "model": {"backbone": {"name": "dnn", "hidden": [16]}, "dim": 4},
+    "train": {"epochs": 2, "batch_size": 128, "device": "cpu"},
+}
 
 
 def write_config(folder, **keys):
@@ -49,6 +51,8 @@ def by_split(rows):
 
 def read_delta(table):
     """Through the `deltalake` package, which shares no code with Spark."""
+    from deltalake import DeltaTable  # which a GPU host may lack
+
     rows = DeltaTable(str(table)).to_pyarrow_table(engine="datafusion")
     plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
     return rows.cast(pa.schema([(field.name, plain.get(field.type, field.type)) for field in rows.schema]))

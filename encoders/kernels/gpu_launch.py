@@ -6,7 +6,6 @@ import torch
 import triton
 from torch import Tensor
 
-
 ROWS = 64  # the rows that a program takes at a time; one tensor-core tile
 MIN_DOT = 16  # the least size of a side in `tl.dot`
 PROGRAMS = 2048  # enough to fill the largest GPU several times
