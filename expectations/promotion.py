@@ -1,24 +1,111 @@
-"""The verdict on whether a candidate is as good as the current model."""
+"""The gates after training: the model against a constant, against the labels' rate, and against the current model."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from expectations.checkpoint import Verdict
 from expectations.limits import Limit, judge_limits
+from fieldwise.releases import Release
+from fieldwise.settings import GateSettings
+from fieldwise.shards import Shards
+from fieldwise.shortfall import LEVEL, Comparison
+
+CHANCE_SIGMAS = 2.0
+MAX_AUC_MARGIN = 0.05  # on a few rows, a wider margin would refuse sound models
+ROUNDING = 1e-5  # two evaluations of one model may differ by this much
+# Log loss also moves with the day's label rate, which an interval over rows does not cover.
+USUAL_LOGLOSS_RISE = 0.01
+REVERSED_AUC = 0.45
 
 
-def judge_candidate(
-    candidate: Mapping[str, Any], current: Mapping[str, Any], lowest_auc: float, highest_logloss: float, folder: str
-) -> Verdict:
-    """Both are metrics on the same rows."""
+def judge_skill(metrics: Mapping[str, Any], shards: Shards, calibration_factor: float, folder: str) -> Verdict:
+    """`metrics` are those of the validation rows."""
+    rows, auc, logloss = metrics["rows"], metrics["auc"], metrics["logloss"]
+    rate = _label_rate(shards, "valid")
+    # The standard error of the AUC of random scores.
+    chance = math.sqrt(1 / (12 * rows * rate * (1 - rate)))
+    lowest_auc = 0.5 + min(CHANCE_SIGMAS * chance, MAX_AUC_MARGIN)
 
-    def limit(key: str, name: str, low: float | None, high: float | None) -> Limit:
-        problem = f"validation {name} is {candidate[key]:.6g}, and the current model's {current[key]:.6g}"
-        return Limit(key, candidate[key], low, high, "promotion", problem)
+    # The mean is that of the train rows, unless that is so far off that anything would beat it.
+    train_odds = _odds(_label_rate(shards, "train")) * shards.keep_negatives
+    odds = min(max(train_odds, _odds(rate) / calibration_factor), _odds(rate) * calibration_factor)
+    constant_logloss = math.log1p(odds) - rate * math.log(odds)
 
+    problem = "the model is no better than predicting the mean"
+    low_auc = f"{problem}: validation AUC is {auc:.4f}, and chance reaches {lowest_auc:.4f}"
+    high_logloss = f"{problem}: validation log loss is {logloss:.4g}, and a constant's {constant_logloss:.4g}"
     limits = [
-        limit("rows", "row count", current["rows"], current["rows"]),
-        limit("auc", "AUC", lowest_auc, None),
-        limit("logloss", "log loss", None, highest_logloss),
+        Limit("auc", auc, lowest_auc, None, "skill", low_auc),
+        Limit("logloss", logloss, None, constant_logloss, "skill", high_logloss),
     ]
-    return judge_limits("promotion", limits, candidate["rows"], folder)
+    return judge_limits("skill", limits, rows, folder)
+
+
+def judge_calibration(metrics: Mapping[str, Any], shards: Shards, factor: float, folder: str) -> Verdict:
+    rows, ratio = metrics["rows"], metrics["predicted_over_observed"]
+    rate = _label_rate(shards, "valid")
+    # A few positives tell their rate only roughly.
+    sampling = math.sqrt((1 - rate) / max(rows * rate, 1))
+    allowed = factor * math.exp(CHANCE_SIGMAS * sampling)
+    problem = (
+        f"the validation rows are predicted at {ratio:.3g} times their label rate, "
+        f"and only {1 / allowed:.3g} to {allowed:.3g} pass"
+    )
+    limit = Limit("predicted_over_observed", ratio, 1 / allowed, allowed, "calibration", problem)
+    return judge_limits("calibration", [limit], rows, folder)
+
+
+def judge_candidate(comparison: Comparison, current: Release, settings: GateSettings, folder: str) -> Verdict:
+    limits = [
+        *_loss_limits(comparison, current, "auc", settings.max_auc_drop),
+        *_loss_limits(comparison, current, "logloss", settings.max_logloss_rise),
+    ]
+    # A model that learnt inverted labels beats the current one. Near a rate of one half, nothing else shows that.
+    if current.valid_auc > 1 - REVERSED_AUC:
+        auc = comparison.current["auc"]
+        problem = (
+            f"the current model ranks these rows backwards, with an AUC of {auc:.4f} where it had "
+            f"{current.valid_auc:.4f}. Check whether the label is inverted"
+        )
+        lowest = min(REVERSED_AUC, 0.5 - 3 / math.sqrt(comparison.current["rows"]))
+        limits.append(Limit("current_auc", auc, lowest, None, "promotion", problem))
+    return judge_limits("promotion", limits, comparison.current["rows"], folder)
+
+
+def _loss_limits(comparison: Comparison, current: Release, metric: str, given: float | None) -> list[Limit]:
+    """A limit that the user gave holds for the measured loss. Without one, the loss must be beyond its interval."""
+    name, usual = ("AUC", 0.0) if metric == "auc" else ("log loss", USUAL_LOGLOSS_RISE)
+    allowed = (usual if given is None else given) + ROUNDING
+    loss, difference = comparison.loss(metric), comparison.differences[metric]
+    low, high = difference.interval(LEVEL)
+    problem = (
+        f"validation {name} is {comparison.candidate[metric]:.4f}, and the current model's "
+        f"{comparison.current[metric]:.4f}: a difference of {difference.value:+.4f} "
+        f"({LEVEL:.0%} interval {low:+.4f} to {high:+.4f})"
+    )
+    if given is None:
+        limits = [Limit(f"least_{metric}_loss", loss.interval(LEVEL)[0], None, allowed, "promotion", problem)]
+    else:
+        problem += f", over the limit of {given:g}"
+        limits = [Limit(f"{metric}_loss", loss.value, None, allowed, "promotion", problem)]
+
+    if metric in current.shortfall:
+        total = comparison.total_loss(metric, current.shortfall)
+        low, high = total.interval(LEVEL)
+        form = ".4f" if metric == "auc" else ".1%"
+        problem = (
+            f"with the releases before it, the losses in {name} add up to {total.value:{form}} "
+            f"({LEVEL:.0%} interval {low:{form}} to {high:{form}})"
+        )
+        limits.append(Limit(f"least_total_{metric}_loss", low, None, allowed, "promotion", problem))
+    return limits
+
+
+def _label_rate(shards: Shards, split: str) -> float:
+    """Kept off 0 and 1, which one huge weight can round it to."""
+    return min(max(shards.positive_weight(split) / shards.weight(split), 1e-15), 1 - 1e-15)
+
+
+def _odds(rate: float) -> float:
+    return rate / (1 - rate)

@@ -1,9 +1,13 @@
 """A run's YAML config: read, overridden from the command line, and checked once."""
 
 import os
+import re
 from collections.abc import Sequence
+from glob import has_magic
+from pathlib import PurePosixPath
 from typing import Any, Self
 
+from fsspec.utils import glob_translate
 from pydantic import Field, model_validator
 from ruamel.yaml import YAML, YAMLError
 
@@ -18,6 +22,7 @@ from fieldwise.settings import (
     CompareSettings,
     DriftSettings,
     ExportSettings,
+    GateSettings,
     MetricsSettings,
     ModelSettings,
     OneOrMore,
@@ -34,6 +39,14 @@ from fieldwise.settings import (
 
 MAX_CONFIG_BYTES = 4 << 20
 MAX_CONFIG_VALUES = 1_000_000
+# A data file of each depth and format that jobs write under `output`.
+SAMPLE_RESULTS = (
+    "current/part-00000.snappy.parquet",
+    "stats/0/summaries.parquet",
+    "stats/0/statistics.json",
+    "stats/0/table/part-00000.snappy.parquet",
+    "shards/0/split=train/part-000000.parquet",
+)
 
 
 class Config(Section):
@@ -56,6 +69,7 @@ class Config(Section):
     export: ExportSettings = ExportSettings()
     audit: AuditSettings = AuditSettings()
     drift: DriftSettings = DriftSettings()
+    gates: GateSettings = GateSettings()
     spark: SparkSettings = SparkSettings()
     compare: CompareSettings = CompareSettings()
 
@@ -73,6 +87,24 @@ class Config(Section):
         if sides and (both := sides[0] & sides[1]):
             raise ValueError(f"{both.pop()!r} is both `positive` and `negative`; case does not count.")
         return self
+
+    @model_validator(mode="after")
+    def _one_limit(self) -> Self:
+        for key in self._window_limits:
+            if getattr(self.gates, key) is not None:
+                raise ValueError(f"`{key}` is under both `gates` and `window`. Keep the one under `gates`.")
+        return self
+
+    @property
+    def _window_limits(self) -> dict[str, float]:
+        if not self.window:
+            return {}
+        return self.window.model_dump(include={"max_auc_drop", "max_logloss_rise"}, exclude_none=True)
+
+    @property
+    def gate_limits(self) -> GateSettings:
+        """`gates`, with the two limits that may stand under `window` instead."""
+        return self.gates.model_copy(update=self._window_limits)
 
     @property
     def target(self) -> Label:
@@ -149,12 +181,32 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
 def _located(source: SourceSettings, folder: str, output: str) -> SourceSettings:
     if source.path is None:
         return source
-    if storage.contains(path := storage.absolute(source.path, folder), output):
+    path = storage.absolute(source.path, folder)
+    if storage.contains(path, output) or _matches_results(path, output):
         raise InputError(
             f"`output` {output} lies within the source, where it would be read as data or removed by VACUUM. "
             "Put it beside the source."
         )
     return source.model_copy(update={"path": path})
+
+
+def _matches_results(pattern: str, output: str) -> bool:
+    """Whether a pattern would match `output`, a folder that holds it, or what the jobs write there."""
+    parts = pattern.split("/")
+    first = next((index for index, part in enumerate(parts) if has_magic(part)), None)
+    if first is None:
+        return False
+    base = "/".join(parts[:first]) or "/"
+    if not storage.contains(base, output):
+        return False
+    if "://" not in output:
+        base, output = os.path.realpath(base), os.path.realpath(output)
+    inner = PurePosixPath(output.removeprefix(base).strip("/"))
+    if any(part.startswith((".", "_")) and "=" not in part for part in inner.parts):
+        return False  # hidden folders are not read
+    wanted = re.compile(glob_translate("/".join(parts[first:])))
+    results = [inner / result for result in SAMPLE_RESULTS]
+    return any(wanted.match(str(path)) for result in results for path in (result, *result.parents[:-1]))
 
 
 def _parse_yaml(content: bytes | str, name: str) -> Any:

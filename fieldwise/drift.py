@@ -1,73 +1,108 @@
-"""How far a table's fields lie from the train rows, from a summary of each."""
+"""How far a table's fields lie from a model's rows, from a summary of each."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldwise.category_drift import CategoryReference
 from fieldwise.columns import Column
 from fieldwise.cuts import running_total
+from fieldwise.drift_measures import SURPRISE, Measure, psi, share_change
 from fieldwise.numeric_field import NumericField
 from fieldwise.roles import matching_in_order
+from fieldwise.samples import Samples
 from fieldwise.settings import DriftLimits, DriftSettings
 from fieldwise.statistics import Statistics
 from fieldwise.summary import Summary
-from fieldwise.vocabulary import FIRST_ID, MISSING_ID, UNSEEN_ID, Vocabulary
+from fieldwise.vocabulary import Vocabulary
 
 MEASURES = tuple(DriftLimits.model_fields)
 PSI_BINS = 10
-RARE_COUNT = 10
-# Sampling alone passes a bound once in e ** SURPRISE times, so that thousands of checks stay quiet together.
-SURPRISE = math.log(1e6)
-
-Measured = dict[str, tuple[float, float]]  # each measure, and the most that sampling alone would make of it
+MAX_DAY_SHARE = 0.9  # a value with more of the train rows could fill a sample by chance
+MIN_DAY_ROWS = 100
 
 
-def drift_values(stats: Statistics, name: str, column: Column) -> NDArray[np.floating]:
-    """What is summarised: a field's numbers, or its ids with all but the most frequent as one."""
+def drift_values(
+    stats: Statistics, name: str, column: Column, hashed: Mapping[str, Vocabulary] | None = None
+) -> NDArray[np.floating]:
+    """What is summarised: a field's numbers, or its ids. `hashed` is what `sampled_categories` gave."""
     if name in stats.numeric:
         return stats[name].rule.missing.read(column, name)
-    return stats.categorical[name].ids(column).clip(max=FIRST_ID + PSI_BINS).astype(np.float32)
+    return (hashed or {}).get(name, stats.categorical[name]).ids(column).astype(np.float64)
 
 
-def measure_drift(stats: Statistics, summaries: Mapping[str, Summary], settings: DriftSettings) -> list[dict[str, Any]]:
-    """One line a field, the largest `effect` first. That is the highest ratio of a measure to its limit."""
-    limits = {name: settings.model_dump(include=set(MEASURES)) for name in summaries}
-    for pattern, names in matching_in_order(settings.fields, summaries, "drift.fields"):
-        for name in names:
-            limits[name] |= settings.fields[pattern].model_dump(exclude_unset=True)
+def sampled_categories(stats: Statistics, samples: Samples | None) -> dict[str, Vocabulary]:
+    """A vocabulary for each hashed field."""
+    hashed = [field for field in stats.categorical.values() if field.buckets]
+    return {field.name: CategoryReference.of(field, samples).known for field in hashed}
+
+
+def measure_drift(
+    stats: Statistics,
+    summaries: Mapping[str, Summary],
+    settings: DriftSettings,
+    samples: Samples | None = None,
+    columns: Collection[str] = (),
+) -> list[dict[str, Any]]:
+    """One line a field, the largest `effect` first. That is the highest ratio of a measure to its limit.
+
+    `drift.fields` may also name other `columns` of the table, such as a field that the model does not have yet.
+    """
+    names = dict.fromkeys([*stats.fields, *columns])
+    given = {name: settings.model_dump(include=set(MEASURES), exclude_unset=True) for name in names}
+    for pattern, matched in matching_in_order(settings.fields, names, "drift.fields"):
+        for name in matched:
+            given[name] |= settings.fields[pattern].model_dump(exclude_unset=True)
     lines = []
     for name, summary in summaries.items():
         if name in stats.numeric:
             measured = _numeric_drift(stats[name], summary)
         else:
-            measured = _category_drift(stats.categorical[name], summary)
+            measured = CategoryReference.of(stats.categorical[name], samples).measure(summary)
+        if samples and _follows_the_day(stats, name, samples, summary):
+            measured = {"missing_change": measured["missing_change"]}
         line: dict[str, Any] = {"field": name, "effect": 0.0}
         for measure in MEASURES:
-            value, chance = measured.get(measure, (0.0, 0.0))
-            limit = None if limits[name][measure] is None else max(limits[name][measure], chance)
-            line |= {
-                measure: value,
-                f"{measure}_limit": limit,
-                "effect": max(line["effect"], value / (limit or math.inf)),
-            }
+            value, chance, usual_limit = measured.get(measure, Measure())
+            limit = given[name].get(measure, usual_limit or getattr(settings, measure))
+            if limit is not None:
+                limit = max(limit, chance)
+                line["effect"] = max(line["effect"], value / limit)
+            line |= {measure: value, f"{measure}_limit": limit}
         lines.append(line)
     return sorted(lines, key=lambda line: -line["effect"])
 
 
-def _numeric_drift(field: NumericField, new: Summary) -> Measured:
+def _follows_the_day(stats: Statistics, name: str, samples: Samples, new: Summary) -> bool:
+    """As the weekday does: it varied in training, but has one value in the validation rows and one in the new rows."""
+    if len(new.values) != 1:
+        return False
+    if name in stats.numeric:
+        counts, rows = stats[name].summary.counts.tolist(), stats[name].count
+    else:
+        counts, rows = list(stats.categorical[name].counts), stats.categorical[name].rows
+    valid = samples.valid.rows[name]
+    has_varied = 0 < max(counts, default=0) <= MAX_DAY_SHARE * rows
+    return has_varied and len(valid) >= MIN_DAY_ROWS and len(valid.drop_null().unique()) == 1
+
+
+def _numeric_drift(field: NumericField, new: Summary) -> dict[str, Measure]:
     old, inner, new = field.summary, field.edges(PSI_BINS)[1:-1], _snapped(field, new)
-    binned = [
+    old_bins, new_bins = (
         np.append(np.diff(_rows_up_to(own, inner), prepend=0, append=own.count), own.missing) for own in (old, new)
-    ]
+    )
     rows, new_rows = old.count + old.missing, new.count + new.missing
-    measured = {"psi": _psi(*binned), "missing_change": _change(old.missing, rows, new.missing, new_rows)}
+    measured = {
+        "psi": psi(old_bins, new_bins),
+        "missing_change": share_change(old.missing, rows, new.missing, new_rows),
+    }
     low, high = old.values[[0, -1]] if old.count else (np.inf, -np.inf)
     outside = int(new.counts[(new.values < low) | (new.values > high)].sum())
-    measured["out_of_range"] = _change(0, old.count or rows, outside, new.count)
+    measured["out_of_range"] = share_change(0, old.count or rows, outside, new.count)
 
     # A value that most rows hold would hide any change in the others. Its share is PSI's to watch.
     common = old.values[old.counts * 2 > old.count] if field.varies else old.values[:0]
@@ -77,10 +112,10 @@ def _numeric_drift(field: NumericField, new: Summary) -> Measured:
         shares = [running_total(n)[np.searchsorted(values, grid, "right")] / n.sum() for values, n in rest]
         chance = math.sqrt((SURPRISE + math.log(2)) / 2 * sum(1 / counts.sum() for _, counts in rest))
         blur = sum(own.error / counts.sum() for own, (_, counts) in zip((old, new), rest, strict=True))
-        measured["quantile_distance"] = float(np.abs(shares[0] - shares[1]).max()), float(chance + blur)
+        measured["quantile_distance"] = Measure(float(np.abs(shares[0] - shares[1]).max()), float(chance + blur))
     elif len(rest[0][0]) and new.count:  # only that value is left
         due = rest[0][1].sum() / old.count * new.count
-        measured["quantile_distance"] = 1.0, float(due < 2 * SURPRISE)
+        measured["quantile_distance"] = Measure(1.0, float(due < 2 * SURPRISE))
     return measured
 
 
@@ -96,46 +131,3 @@ def _snapped(field: NumericField, new: Summary) -> Summary:
 
 def _rows_up_to(summary: Summary, edges: NDArray[np.float64]) -> NDArray[np.int64]:
     return running_total(summary.counts)[np.searchsorted(summary.values, edges, "right")]
-
-
-def _category_drift(field: Vocabulary, new: Summary) -> Measured:
-    by_id = np.bincount(new.values.astype(int), new.counts, FIRST_ID + PSI_BINS + 1)
-    rows, missing = field.rows, int(by_id[MISSING_ID])
-    counts = np.trim_zeros(np.array(field.counts, np.int64), "b")  # appended categories were not counted
-    # Rare categories were kept by luck, so fresh rows hold more unseen ones than the train rows did (Good-Turing).
-    lucky = counts[counts == counts[-1]].sum() if len(counts) and counts[-1] <= RARE_COUNT else 0
-    unseen = 0 if field.buckets else rows - field.missing - int(counts.sum() - lucky)
-    frequent = counts[:PSI_BINS][counts[:PSI_BINS] > RARE_COUNT]
-    old_bins = np.append(frequent, field.missing)
-    new_bins = np.append(by_id[FIRST_ID : FIRST_ID + len(frequent)], missing)
-    rise, chance = _change(
-        unseen, rows - field.missing or rows, int(by_id[UNSEEN_ID]), new.count - missing, signed=True
-    )
-    return {
-        "psi": _psi(np.append(old_bins, rows - old_bins.sum()), np.append(new_bins, new.count - new_bins.sum())),
-        "missing_change": _change(field.missing, rows, missing, new.count),
-        "unseen_rise": (max(rise, 0.0), chance),
-    }
-
-
-def _psi(old: NDArray[Any], new: NDArray[Any]) -> tuple[float, float]:
-    """The population stability index. Between samples of one population it is about chi-squared times their noise."""
-    if not new.sum():
-        return 0.0, 0.0
-    old, new = old[old + new > 0], new[old + new > 0]
-    # Half a row more keeps an empty bin finite. Shared out by both samples' sizes, it moves neither's shares apart.
-    extra = 0.5 / min(old.sum(), new.sum())
-    before, after = ((own / own.sum() + extra) / (1 + extra * len(own)) for own in (old, new))
-    freedom = len(old) - 1
-    chance = (freedom + 2 * math.sqrt(freedom * SURPRISE) + 2 * SURPRISE) * (1 / old.sum() + 1 / new.sum())
-    return float(((after - before) * np.log(after / before)).sum()), float(chance)
-
-
-def _change(old: int, old_rows: int, new: int, new_rows: int, signed: bool = False) -> tuple[float, float]:
-    """Of a share, with Bernstein's bound."""
-    if not new_rows:
-        return 0.0, 0.0
-    change, pooled = new / new_rows - old / old_rows, (old + new) / (old_rows + new_rows)
-    noise = 1 / old_rows + 1 / new_rows
-    chance = math.sqrt(2 * SURPRISE * pooled * (1 - pooled) * noise) + SURPRISE * noise / 3
-    return change if signed else abs(change), chance

@@ -16,7 +16,7 @@ from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.small_tables import SmallTable
 from fieldwise.stages import resolve
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TABLE = "current"
 CURRENT, EARLIER, WITHDRAWN = "current", "earlier", "withdrawn"
 WITHOUT_FILES = {EARLIER: "cleaned", WITHDRAWN: "discarded"}  # what `clean` makes of each
@@ -27,7 +27,10 @@ _SCHEMA = pa.schema(
     + [(name, pa.string()) for name in ("status", "bundle", "stats_id", "model", "report", "parent", "start")]
     + [("newest_day", pa.date32()), ("valid_auc", pa.float64()), ("published_at", pa.timestamp("us", "UTC"))]
     + [("days", pa.string()), ("format_version", pa.int64())]
+    + [("label", pa.string()), ("forced", pa.bool_())]
+    + [(name, pa.string()) for name in ("positive", "overruled", "shortfall")]
 )
+_AS_JSON = ("days", "positive", "overruled", "shortfall")
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,16 @@ class Release:
     parent: str | None = None  # the model that its training started from
     start: str = "cold"  # as `window.start` was
     newest_day: date | None = None
-    days: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each one's fingerprint, rows and split
+    days: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # as `Cycle.record` gives them
     number: int = 0
     status: str = CURRENT
     published_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    label: str | None = None  # None in a release of format 1, whose statistics tell it
+    positive: list[str] = field(default_factory=list)  # the label's positive values; none for the usual ones
+    forced: bool = False
+    overruled: list[str] = field(default_factory=list)  # the gates that failed, and that a person passed over
+    # By metric, the `Difference` that the releases since the last better one add up to.
+    shortfall: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
 Releases = Sequence[Release]  # the oldest first
@@ -75,19 +84,24 @@ def change_releases(output: str, change: Callable[[Releases], Releases]) -> Rele
     for _ in range(ATTEMPTS):
         table = SmallTable.open(f"{output}/{TABLE}")
         after = change(before := _parse(table))
-        lines = [asdict(own) | {"days": json.dumps(own.days), "format_version": FORMAT_VERSION} for own in after]
+        lines = [_as_row(release) for release in after]
         if list(after) == list(before) or table.replace(pa.Table.from_pylist(lines, _SCHEMA)):
             return after
     raise FieldwiseError(f"Other jobs keep changing {output}/{TABLE}. Run this one again.")
 
 
+def _as_row(release: Release) -> dict[str, Any]:
+    row = asdict(release)
+    return row | {name: json.dumps(row[name]) for name in _AS_JSON} | {"format_version": FORMAT_VERSION}
+
+
 def _parse(table: SmallTable) -> Releases:
     releases = []
     for line in table.rows():
-        if (found := line.pop("format_version", None)) != FORMAT_VERSION:
+        if (found := line.pop("format_version", None)) not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"{table.location} has format {found}, but this release reads {FORMAT_VERSION}. "
+                f"{table.location} has format {found}, but this release reads up to {FORMAT_VERSION}. "
                 "Upgrade Fieldwise, or choose another `output`."
             )
-        releases.append(Release(**line | {"days": json.loads(line["days"])}))
+        releases.append(Release(**line | {name: json.loads(line[name]) for name in _AS_JSON if name in line}))
     return sorted(releases, key=lambda release: release.number)

@@ -29,6 +29,7 @@ T = TypeVar("T")
 OneOrMore = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
 Character = Annotated[str, BeforeValidator(lambda v: "\t" if v == "\\t" else v), Field(pattern=r"^[\t -~]$")]
 Limit = Annotated[float, Field(gt=0)] | None
+Allowance = Annotated[float, Field(ge=0)] | None
 Format = Literal["delta", "parquet", "csv", "json"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 # Pydantic would take 20260108 for a number of seconds.
@@ -180,8 +181,8 @@ class WindowSettings(Section):
     skip: OneOrMore[Day] = []
     min_share: float = Field(default=0.5, ge=0, le=1)
     start: Literal["warm", "refresh", "cold"] = "warm"
-    max_auc_drop: float = Field(default=0.0, ge=0)
-    max_logloss_rise: float = Field(default=0.01, ge=0)
+    max_auc_drop: Allowance = None
+    max_logloss_rise: Allowance = None
 
     @field_validator("zone")
     @classmethod
@@ -189,6 +190,15 @@ class WindowSettings(Section):
         if name not in (zones := available_timezones()):
             raise ValueError(f"{name!r} is no time zone. {did_you_mean(name, sorted(zones))}")
         return name
+
+
+class GateSettings(Section):
+    allow_leaks: OneOrMore[str] = []
+    max_repeated_keys: float = Field(default=0.01, ge=0, le=1)
+    label_rate_factor: float = Field(default=1.6, gt=1)
+    calibration_factor: float = Field(default=1.75, gt=1)
+    max_auc_drop: Allowance = None
+    max_logloss_rise: Allowance = None
 
 
 class TimeRange(Section):

@@ -107,9 +107,18 @@ def doctor(
 @_job(dated=True)
 def run(
     shards: Shards = None,
-    accept_drift: Annotated[bool, _flag("--accept-drift", "Go on although a day has drifted.")] = False,
+    accept_drift: Annotated[bool, _flag("--accept-drift", "Go on although fields or labels moved.")] = False,
+    no_publish: Annotated[bool, _flag("--no-publish", "Apply the gates, but leave the current model.")] = False,
 ) -> None:
-    """Run every stage, and publish the model if it passes the checks."""
+    """Run every stage, and publish the model if it passes the gates."""
+
+
+@_job()
+def promote(
+    bundle: Annotated[str, typer.Option(metavar="PATH", help="A bundle from `run --no-publish` or `export`.")],
+    force: Annotated[bool, _flag("--force", "Pass over every gate but parity. The release records it.")] = False,
+) -> None:
+    """Publish a bundle if it passes the gates."""
 
 
 @_job(dated=True)

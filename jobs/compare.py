@@ -68,7 +68,7 @@ def _find_shards(workspace: Workspace, plan: "Plan", given: str | None) -> dict[
         for name, config in plan.datasets.items()
     }
     for name, shards in tables.items():
-        check_gate(shards)
+        check_gate(shards, plan.datasets[name])
         check_trainable(shards)
         fixed = per_field(plan.datasets[name].model.field_encoders, shards.statistics.numeric, "model.field_encoders")
         if len(fixed) == shards.layout.numeric:

@@ -15,6 +15,7 @@ from fieldwise.roles import FieldPlan
 from fieldwise.shards import SPLITS
 from fieldwise.stages import Stage, resolve, write_manifest
 from fieldwise.statistics import Statistics
+from fieldwise.target import Target, check_same_target
 from fieldwise.window import Window
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class Cycle:
         if self.start == "warm" and (current := current_of(self.releases)) and current.newest_day == self.newest_day:
             self.start = current.start  # a scheduler's retry must not undo a refresh or a cold start
         self.parent = None if self.start == "cold" else parent_of(self.releases, self.window)
+        if self.parent:
+            check_same_target(self.config.output, self.parent, Target.of_label(self.config.target))
 
     @cached_property
     def fields(self) -> FieldPlan:
@@ -92,11 +95,35 @@ class Cycle:
         others = {config.label, config.weight, config.metrics.group, *config.metrics.slices, *config.key}
         return stored_schema(self._workspace.table, {*self.fields.names, *filter(None, others)})
 
-    def record(self) -> dict[str, dict[str, Any]]:
-        """What a release keeps, for the next run to tell which days are new to it."""
+    @cached_property
+    def known_days(self) -> dict[date, Mapping[str, Any]]:
+        """The current release's record of each day that has not changed since."""
+        current = current_of(self.releases)
+        records = {day: current.days.get(str(day), {}) if current else {} for day in self.days}
         return {
-            str(day): {"fingerprint": own.fingerprint, "rows": own.rows, "split": self.window.splits[day]}
-            for day, own in self.days.items()
+            day: record for day, record in records.items() if record.get("fingerprint") == self.days[day].fingerprint
+        }
+
+    @cached_property
+    def positives(self) -> dict[date, int]:
+        """By day. Only the days that the current release has not counted are scanned."""
+        from pipelines.evaluation import count_positives
+
+        counts = {day: record["positives"] for day, record in self.known_days.items() if "positives" in record}
+        if uncounted := [day for day in self.days if day not in counts]:
+            counts |= count_positives(self.rows_of(uncounted), self.config.target)
+        return counts
+
+    def record(self) -> dict[str, dict[str, Any]]:
+        """What a release keeps, for the next run to tell which days are new to it, and what label rate is usual."""
+        return {
+            str(day): {
+                "fingerprint": listed.fingerprint,
+                "rows": listed.rows,
+                "positives": self.positives[day],
+                "split": self.window.splits[day],
+            }
+            for day, listed in self.days.items()
         }
 
     @cached_property
@@ -128,12 +155,13 @@ class Cycle:
         return fitted.frozen_to(self.frozen, self.fields.max_size) if self.frozen else fitted, folders
 
     def _ensure_summary(self, day: date) -> str:
+        from pipelines.day_files import check_summary
         from pipelines.statistics import store_summary
 
         numeric = [(name, asdict(rule)) for name, rule in self.fields.numeric.items()]
         settings = (numeric, list(self.fields.categorical.items()), asdict(self.config.target))
         stage = Stage(self.config.output, "days", FORMAT_VERSION, self.fingerprint([day]), settings)
-        if finished := stage.finished():
+        if finished := stage.finished(check_summary):
             return finished[0]
         log.info("Summarising %s: %s rows", day, f"{self.days[day].rows:,}")
         with stage.attempt() as folder:

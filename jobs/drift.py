@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from fieldwise import storage
 from fieldwise.bundle import Bundle
 from fieldwise.columns import require_columns
-from fieldwise.drift import drift_values, measure_drift
+from fieldwise.drift import drift_values, measure_drift, sampled_categories
 from fieldwise.errors import InputError
+from fieldwise.samples import Samples
 from fieldwise.settings import DriftSettings, TimeRange, validated
 from fieldwise.stages import Stage
 from jobs.verdicts import describe_verdict, read_verdict, store_verdict
@@ -43,7 +44,7 @@ def run(
 
     log.info("Comparing %s with the train rows", snapshot.name)
     stage = Stage(config.output, "drift", FORMAT_VERSION, stats.id, snapshot.fingerprint, since, until)
-    folder = check_drift(table, model, fields, config.drift, stage, period)
+    folder = check_drift(table, model, Samples.of(config.output, model), fields, config.drift, stage, period)
     snapshot.check_unchanged()
     return read_verdict(folder)
 
@@ -51,6 +52,7 @@ def run(
 def check_drift(
     table: "Table",
     bundle: Bundle,
+    samples: Samples | None,
     fields: Sequence[str],
     settings: DriftSettings,
     stage: Stage,
@@ -62,10 +64,12 @@ def check_drift(
     from pipelines.summaries import summarise_columns
 
     stats, shared = bundle.statistics, BundleOnWorkers.of(bundle)
+    hashed = sampled_categories(stats, samples)
     summaries = summarise_columns(
-        table, fields, stats.numeric, lambda: partial(drift_values, shared.load().statistics), period
+        table, fields, stats.numeric, lambda: partial(drift_values, shared.load().statistics, hashed=hashed), period
     )
-    lines, first = measure_drift(stats, summaries, settings), summaries[fields[0]]
+    lines = measure_drift(stats, summaries, settings, samples, table.columns)
+    first = summaries[fields[0]]
     with stage.attempt() as folder:
         verdict = judge_drift(lines, len(fields), first.count + first.missing, settings.min_rows, folder)
         store_verdict(folder, verdict, stats_id=stats.id, fields=lines)

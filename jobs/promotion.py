@@ -1,70 +1,245 @@
-"""Whether a model that has passed its audit becomes the current one."""
+"""Whether a bundle becomes the current one. `run` and `promote` share these gates, and the commit."""
 
-from dataclasses import replace
-from typing import Any
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import date
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 
-from fieldwise.errors import FieldwiseError, GateError, InputError
+from fieldwise.bundle import Bundle
+from fieldwise.errors import FieldwiseError, GateError, InputError, listing
 from fieldwise.releases import WITHDRAWN, WITHOUT_FILES, Release, Releases, change_releases, current_of, with_current
-from fieldwise.stages import Stage, key_of
-from jobs.cycle import Cycle
-from jobs.incumbent import Incumbent, is_backfill
-from jobs.verdicts import read_verdict, store_verdict
+from fieldwise.shortfall import LEVEL, Comparison
+from fieldwise.stages import Stage, key_of, relative
+from fieldwise.target import Target, check_same_target
+from jobs.audit import audit_bundle
+from jobs.gate import packed_from
+from jobs.incumbent import Incumbent, NotComparableError, compare
+from jobs.verdicts import GateResult, describe_verdict, ensure_verdict, summarise_gates
+from jobs.workspace import Workspace
+
+if TYPE_CHECKING:
+    from expectations.checkpoint import Verdict
+    from training.runs import StoredModel
 
 FORMAT_VERSION = 1
-ROUNDING = 1e-5  # two evaluations of one model may differ by this much
+PARITY = "parity"
+
+log = logging.getLogger(__name__)
+
+
+class SeenReleases(Protocol):
+    """The releases as they were when the gates began."""
+
+    @property
+    def releases(self) -> Releases: ...
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """One attempt to replace the current model."""
+
+    workspace: Workspace
+    releases: Releases
+    target: Target
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        if current := current_of(self.releases):
+            check_same_target(self.workspace.config.output, current, self.target)
+        if not self.workspace.cycle:
+            check_undated(self.releases)
+
+    @property
+    def is_backfill(self) -> bool:
+        cycle = self.workspace.cycle
+        return is_backfill(current_of(self.releases), cycle.newest_day if cycle else None)
+
+    @cached_property
+    def incumbent(self) -> Incumbent | None:
+        current = current_of(self.releases)
+        return Incumbent(self.workspace.config.output, current) if current and not self.is_backfill else None
+
+    def conclude(
+        self,
+        model: "StoredModel",
+        bundle: Bundle,
+        earlier: Sequence[GateResult],
+        *,
+        has_source: bool,
+        accepted: Collection[str] = (),
+        publishing: bool = True,
+    ) -> dict[str, Any]:
+        """Apply the gates after training, and publish. `earlier` are those before it, of which some are `accepted`."""
+        audit = audit_bundle(self.workspace.config.output, bundle, reuse=True, shards=model.shards)
+        candidate = self._release(model, bundle, audit["report"])
+        results = [*earlier, GateResult.of(PARITY, audit), *self._judge_alone(model)]
+        current = self.incumbent.release if self.incumbent else None
+        details: dict[str, Any] = {"current_metrics": None, "difference": None, "notes": []}
+
+        if current and is_same_model(current, candidate):
+            accepted = {*accepted, *current.overruled}  # a scheduler's retry must not raise an alarm that was answered
+            if self.workspace.cycle:
+                details["current_metrics"] = model.manifest["metrics"]["valid"]
+        elif self.incumbent and audit["passed"]:
+            candidate = replace(candidate, shortfall=self.incumbent.release.shortfall)
+            try:
+                comparison = compare(self.workspace, self.incumbent, bundle, model.shards, has_source)
+            except NotComparableError as reason:
+                details["notes"] = [f"The model was not compared with the current one: {reason}."]
+            else:
+                results.append(self._judge_against(self.incumbent.release, comparison))
+                details = _describe_comparison(comparison)
+                candidate = replace(candidate, shortfall=comparison.shortfall_after(candidate.shortfall))
+        for note in details["notes"]:
+            log.warning("%s", note)
+
+        failed = {result.gate for result in results if not result.passed}
+        overruled = sorted((failed if self.force else failed.intersection(accepted)) - {PARITY})
+        if "promotion" in overruled:
+            candidate = replace(candidate, shortfall={})  # a person has accepted those losses
+        summary = audit | details | summarise_gates(results, overruled)
+        summary |= {"bundle": bundle.folder, "backfill": self.is_backfill}
+        if not (summary["passed"] and publishing):
+            return summary | {"published": False}
+        candidate = replace(candidate, forced=self.force, overruled=overruled)
+        return summary | {"published": publish(self.workspace.config.output, candidate, self)}
+
+    def _release(self, model: "StoredModel", bundle: Bundle, report: str) -> Release:
+        output, cycle = self.workspace.config.output, self.workspace.cycle
+        release = Release(
+            bundle=relative(output, bundle.folder),
+            stats_id=model.manifest["stats_id"],
+            model=relative(output, model.folder),
+            report=relative(output, report),
+            valid_auc=model.manifest["metrics"]["valid"]["auc"],
+            parent=(model.manifest["warm_start"] or {}).get("folder"),
+            label=self.target.label,
+            positive=list(self.target.positive),
+        )
+        if not cycle:
+            return release
+        # The days as the model learnt them. The next run then finds any that have changed since.
+        source = packed_from(model.shards)
+        days = source.days if source and source.days else cycle.record()
+        return replace(release, start=cycle.start, newest_day=cycle.newest_day, days=days)
+
+    def _judge_alone(self, model: "StoredModel") -> list[GateResult]:
+        metrics, factor = model.manifest["metrics"]["valid"], self.workspace.config.gates.calibration_factor
+
+        def skill(folder: str) -> "Verdict":
+            from expectations.promotion import judge_skill
+
+            return judge_skill(metrics, model.shards, factor, folder)
+
+        def calibration(folder: str) -> "Verdict":
+            from expectations.promotion import judge_calibration
+
+            return judge_calibration(metrics, model.shards, factor, folder)
+
+        return [
+            ensure_verdict(gate, self._stage(gate, key_of(model.folder), metrics, factor), judge)
+            for gate, judge in (("skill", skill), ("calibration", calibration))
+        ]
+
+    def _judge_against(self, current: Release, comparison: Comparison) -> GateResult:
+        settings = self.workspace.config.gate_limits
+
+        def judge(folder: str) -> "Verdict":
+            from expectations.promotion import judge_candidate
+
+            return judge_candidate(comparison, current, settings, folder)
+
+        inputs = (asdict(comparison), current.shortfall, current.valid_auc, settings.model_dump())
+        return ensure_verdict("promotion", self._stage("promotion", *inputs), judge)
+
+    def _stage(self, *inputs: Any) -> Stage:
+        return Stage(self.workspace.config.output, "promotions", FORMAT_VERSION, *inputs)
+
+
+def _describe_comparison(comparison: Comparison) -> dict[str, Any]:
+    lost = comparison.lost_fields
+    return {
+        "current_metrics": comparison.current,
+        "difference": {metric: found.describe(LEVEL) for metric, found in comparison.differences.items()},
+        "notes": [f"The rows lack {listing(lost)}, which the current model took as missing."] if lost else [],
+    }
+
+
+def describe_gates(result: dict[str, Any]) -> str:
+    """The comparison, the audit, each other gate by its name, and what became of the bundle."""
+    lines = []
+    if current := result["current_metrics"]:
+        lines.append(f"Before: AUC {current['auc']:.4f}, log loss {current['logloss']:.4f} on the same valid rows")
+    if difference := result["difference"]:
+        lines.append("Change: AUC {value:+.4f} ({low:+.4f} to {high:+.4f})".format(**difference["auc"]))
+    lines += [f"Note:   {note}" for note in result["notes"]]
+    (parity,) = (gate for gate in result["gates"] if gate["gate"] == PARITY)
+    lines += describe_verdict("Audit", parity)
+    others = [gate for gate in result["gates"] if gate is not parity]
+    if passed := dict.fromkeys(gate["gate"] for gate in others if gate["passed"]):
+        lines.append(f"Gates:  passed {', '.join(passed)}")
+    for gate in (gate for gate in others if not gate["passed"]):
+        head, *causes = describe_verdict(f"Gate {gate['gate']}", gate)
+        lines += [f"{head}, and was overruled" if gate["gate"] in result["overruled"] else head, *causes]
+    state = (
+        "published"
+        if result["published"]
+        else "a backfill, so not published"
+        if result["backfill"]
+        else "not published"
+    )
+    return "\n".join([*lines, f"Report: {result['report']}", f"Bundle: {result['bundle']} ({state})"])
 
 
 def check_undated(releases: Releases) -> None:
-    """A run without a window passes none of a dated run's gates."""
+    """A run without a window checks no day."""
     if (current := current_of(releases)) and current.newest_day:
         raise InputError(
-            "The current model came from a config with a `window`, and this config has none. "
+            "The current model came from a config with a `window`, and this one did not. "
             "Put the `window` back, or choose another `output`."
         )
 
 
-def judge(cycle: Cycle, candidate: Release, metrics: dict[str, Any], incumbent: Incumbent) -> dict[str, Any]:
-    """The verdict on whether the candidate is no worse."""
-    settings, old = cycle.window.settings, incumbent.metrics
-    lowest = old["auc"] - settings.max_auc_drop - ROUNDING
-    highest = old["logloss"] * (1 + settings.max_logloss_rise) + ROUNDING
-    stage = Stage(cycle.config.output, "promotions", FORMAT_VERSION, candidate.model, lowest, highest)
-    if not stage.finished():
-        from expectations.promotion import judge_candidate
-
-        with stage.attempt() as folder:
-            store_verdict(folder, judge_candidate(metrics, old, lowest, highest, folder))
-    return read_verdict(stage.finished()[0])
+def is_backfill(current: Release | None, newest_day: date | None) -> bool:
+    return bool(current and current.newest_day and newest_day and newest_day < current.newest_day)
 
 
 def is_same_model(first: Release, second: Release) -> bool:
     return key_of(first.model) == key_of(second.model)
 
 
-def publish(output: str, candidate: Release, cycle: Cycle | None) -> bool:
-    """False for a backfill. A dated candidate replaces only the model that it was compared with."""
-    expected = current_of(cycle.releases) if cycle else None
+def publish(output: str, candidate: Release, seen: SeenReleases | None) -> bool:
+    """False for a backfill. A candidate replaces only the model that it was compared with, if it was `seen`."""
+    expected = current_of(seen.releases) if seen else None
 
     def change(releases: Releases) -> Releases:
         if not candidate.newest_day:
             check_undated(releases)
         current = current_of(releases)
-        if is_backfill(current, candidate.newest_day) or (current and current.bundle == candidate.bundle):
+        if current and current.bundle == candidate.bundle:
             return releases
-        if any(
-            own.status in (WITHDRAWN, WITHOUT_FILES[WITHDRAWN]) and is_same_model(own, candidate) for own in releases
-        ):
-            cause = "it was rolled back"
-            raise GateError(
-                f"The model {candidate.model} is not published again: {cause}. Use `fieldwise rollback --to` for that.",
-                {"passed": False, "failed_fields": [], "causes": {"(promotion)": cause}},
-            )
-        if current and is_same_model(current, candidate):  # exported anew; the release keeps its place
-            files = {"bundle": candidate.bundle, "report": candidate.report, "model": candidate.model}
-            return [replace(own, **files) if own is current else own for own in releases]  # type: ignore[arg-type]
-        if cycle and current and not (expected and is_same_model(current, expected)):
-            raise FieldwiseError("Another job changed the current model while this one trained. Run this one again.")
+        if not candidate.forced:
+            if is_backfill(current, candidate.newest_day):
+                return releases
+            _check_not_withdrawn(releases, candidate)
+        if current and is_same_model(current, candidate):  # exported anew; the release keeps its number
+            exported = replace(current, bundle=candidate.bundle, report=candidate.report, model=candidate.model)
+            return [exported if release is current else release for release in releases]
+        if seen and current and not (expected and is_same_model(current, expected)):
+            raise FieldwiseError("Another job changed the current model while this one ran. Run this one again.")
         return with_current(releases, candidate)
 
     current = current_of(change_releases(output, change))
     return bool(current and current.bundle == candidate.bundle)
+
+
+def _check_not_withdrawn(releases: Releases, candidate: Release) -> None:
+    same = [release for release in releases if is_same_model(release, candidate)]
+    if same and same[-1].status in (WITHDRAWN, WITHOUT_FILES[WITHDRAWN]):
+        cause = "it was rolled back"
+        raise GateError(
+            f"The model {candidate.model} is not published again: {cause}. Use `fieldwise rollback --to` for that.",
+            {"passed": False, "published": False, "failed_fields": [], "causes": {"(promotion)": cause}},
+        )

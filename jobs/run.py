@@ -1,67 +1,70 @@
 """`fieldwise run`"""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+import logging
+from typing import Any
 
 from fieldwise.errors import InputError
-from fieldwise.releases import Release, read_releases
-from fieldwise.stages import relative
-from jobs import audit, export, promotion, train
-from jobs.incumbent import Incumbent, examine
+from fieldwise.releases import read_releases
+from fieldwise.shards import Shards
+from fieldwise.statistics import Statistics
+from fieldwise.target import Target
+from jobs import export, new_data, train
+from jobs.gate import judge_shards
+from jobs.promotion import Promotion, describe_gates
+from jobs.repair import repair_current
+from jobs.stats import ensure_stats
+from jobs.verdicts import GateResult, refusal
 from jobs.workspace import Workspace
 
-if TYPE_CHECKING:
-    from training.runs import StoredModel
+ACCEPTABLE = ("label_rate", "drift")  # what --accept-drift overrules
+
+log = logging.getLogger(__name__)
 
 
-def run(workspace: Workspace, shards: str | None = None, accept_drift: bool = False) -> dict[str, Any] | None:
-    config, examined = workspace.config, list[Incumbent | None]()
-    if config.window and shards:
+def run(
+    workspace: Workspace, shards: str | None = None, accept_drift: bool = False, no_publish: bool = False
+) -> dict[str, Any] | None:
+    repair_current(workspace.config)
+    config, cycle = workspace.config, workspace.cycle
+    if cycle and shards:
         raise InputError("A dated run needs the source, to check its days. Use `train --shards`, and then `run`.")
-    if accept_drift and not config.window:
-        raise InputError("--accept-drift needs a `window` in the config. Without one, `run` does not check drift.")
-    if not config.window:
-        promotion.check_undated(read_releases(config.output))
+    given = Shards.open(shards).statistics if shards else None
+    target = (Target.of_statistics(given) if given else None) or Target.of_label(config.target)
+    promotion = Promotion(workspace, cycle.releases if cycle else read_releases(config.output), target)
+    new_data_results: list[GateResult] = []
 
     def before_training() -> None:
-        examined.append(examine(workspace.cycle, accept_drift) if workspace.cycle else None)
+        new_data_results.extend(_judge_new_data(promotion, given))
+        if all(result.passed for result in new_data_results):
+            return
+        message = new_data.describe_refusal(new_data_results)
+        if not accept_drift:
+            raise refusal(message, new_data_results)
+        log.warning("Accepted: %s", "; ".join(result.reasons() for result in new_data_results if not result.passed))
 
     if not (model := train.ensure_model(workspace, shards, before=before_training)):
         return None
-    bundle = export.ensure_bundle(model, config.export)
-    verdict = audit.audit_bundle(config.output, bundle, reuse=True, shards=model.shards)
-    result = train.summarise(model) | verdict | {"bundle": bundle.folder, "published": False}
-    if not verdict["passed"]:
-        return result
-
-    candidate, cycle = _release(workspace, model, bundle.folder, verdict["report"]), workspace.cycle
-    if cycle and (incumbent := examined[0]):
-        result |= {"current_metrics": incumbent.metrics, "accepted_drift": incumbent.drifted}
-        if not promotion.is_same_model(incumbent.release, candidate):
-            judged = promotion.judge(cycle, candidate, model.manifest["metrics"]["valid"], incumbent)
-            if not judged["passed"]:
-                return result | judged
-    return result | {"published": promotion.publish(config.output, candidate, cycle)}
-
-
-def _release(workspace: Workspace, model: "StoredModel", bundle: str, report: str) -> Release:
-    output, manifest, cycle = workspace.config.output, model.manifest, workspace.cycle
-    release = Release(
-        bundle=relative(output, bundle),
-        stats_id=manifest["stats_id"],
-        model=relative(output, model.folder),
-        report=relative(output, report),
-        valid_auc=manifest["metrics"]["valid"]["auc"],
-        parent=(manifest["warm_start"] or {}).get("folder"),
+    verdict = promotion.conclude(
+        model,
+        export.ensure_bundle(model, config.export),
+        [*new_data_results, *judge_shards(model.shards, config)],
+        has_source=not shards,
+        accepted=ACCEPTABLE if accept_drift else (),
+        publishing=not no_publish,
     )
-    return replace(release, start=cycle.start, newest_day=cycle.newest_day, days=cycle.record()) if cycle else release
+    drifted = {result.day: result.failed_fields for result in new_data_results if result.failed_fields}
+    return train.summarise(model) | verdict | {"accepted_drift": drifted}
+
+
+def _judge_new_data(promotion: Promotion, given: Statistics | None) -> list[GateResult]:
+    workspace, incumbent = promotion.workspace, promotion.incumbent
+    if cycle := workspace.cycle:
+        assert cycle.days  # data that is late comes first
+        return [] if promotion.is_backfill else new_data.judge_days(cycle, incumbent, cycle.fields)
+    if not incumbent:
+        return []
+    return new_data.judge_table(workspace.config, incumbent, given or Statistics.load(ensure_stats(workspace)))
 
 
 def describe(result: dict[str, Any]) -> str:
-    state = (
-        "published" if result["published"] else "a backfill, so not published" if result["passed"] else "not published"
-    )
-    lines = [train.describe(result), audit.describe(result), f"{export.describe(result)} ({state})"]
-    if current := result.get("current_metrics"):
-        lines.insert(1, f"Before: AUC {current['auc']:.4f}, log loss {current['logloss']:.4f} on the same valid rows")
-    return "\n".join(lines)
+    return "\n".join([train.describe(result), describe_gates(result)])

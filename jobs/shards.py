@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def ensure_shards(workspace: Workspace) -> Shards:
     """The shards with the gate's verdict beside them, both made now if need be."""
     shards = ensure_shard_table(workspace)
-    ensure_gate(shards, workspace.config, lambda: _rows_to_pack(workspace, shards.statistics))
+    ensure_gate(shards, workspace.config, lambda: _rows_to_pack(workspace, shards.statistics), workspace.cycle)
     return shards
 
 
@@ -87,7 +87,7 @@ def _write(workspace: Workspace, stage: Stage, stats_folder: str, stats: Statist
 def run(workspace: Workspace) -> dict[str, Any]:
     shards = ensure_shards(workspace)
     try:
-        check_gate(shards)
+        check_gate(shards, workspace.config)
     except GateError as refusal:
         log.warning("%s Training will refuse these shards.", refusal)
     return {"table": shards.table, "stats_id": shards.stats_id, "rows": shards.rows}

@@ -17,6 +17,7 @@ def summarise(output: str, releases: Releases) -> dict[str, Any]:
     def line(release: Release) -> dict[str, Any]:
         return (
             {key: getattr(release, key) for key in ("number", "status", "stats_id", "valid_auc")}
+            | {key: getattr(release, key) for key in ("label", "positive", "forced", "overruled")}
             | {key: resolve(output, getattr(release, key)) for key in ("bundle", "model", "report")}
             | {"newest_day": release.newest_day and str(release.newest_day)}
             | {"published_at": release.published_at.isoformat(timespec="seconds")}
@@ -32,8 +33,15 @@ def describe(result: dict[str, Any]) -> str:
     lines = [f"{'Release':9}{'Status':11}{'Newest day':12}{'Valid AUC':11}{'Statistics':18}Published"]
     lines += [
         f"{own['number']:<9}{own['status']:11}{own['newest_day'] or '':12}{own['valid_auc']:<11.4f}"
-        f"{own['stats_id']:18}{own['published_at']}"
+        f"{own['stats_id']:18}{own['published_at']}{_remark(own)}"
         for place, own in enumerate(result["releases"])
         if place < PRINTED or own == current
     ]
     return "\n".join([*lines, f"Bundle: {current['bundle']}", f"Report: {current['report']}"])
+
+
+def _remark(release: dict[str, Any]) -> str:
+    remarks = ["forced"] if release["forced"] else []
+    if release["overruled"]:
+        remarks.append(f"overruled {', '.join(release['overruled'])}")
+    return f"  ({'; '.join(remarks)})" if remarks else ""

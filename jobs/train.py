@@ -45,7 +45,7 @@ def ensure_model(
             model, parent = _starting_point(workspace, given)
             before()
             shards = given or ensure_shards(workspace)
-        check_gate(shards)
+        check_gate(shards, config)
         return Run(config.output, shards, model, train, parent).to_json()
 
     run = Run.from_json(_on_rank_zero(plan, engine) if engine else plan())

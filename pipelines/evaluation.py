@@ -1,44 +1,86 @@
-"""A bundle's metrics on labelled rows, from their raw values."""
+"""The scans of labelled rows behind the gates: each day's positives, and two bundles' scores of the same rows."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from datetime import date, timedelta
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import functions as F
+from numpy.typing import NDArray
 
 from fieldwise.bundle import Bundle
 from fieldwise.columns import to_weights
-from fieldwise.histogram import FINE_BINS, logit_bins, metrics_of, row_terms
+from fieldwise.config import Config
+from fieldwise.errors import InputError
 from fieldwise.label import Label
+from fieldwise.split import TRAIN, VALID, Split
+from fieldwise.unseen_rows import SCORED, refused, score_pair
+from fieldwise.window import EPOCH
+from pipelines.days import RowsOfDays
 from pipelines.scan import Batches, Table
 from pipelines.scoring import BundleOnWorkers
 
-_SUMS = ("negative", "positive", "rows", "loss", "predicted")
-_LINES = pa.schema([("bin", pa.int64()), *((name, pa.float64()) for name in _SUMS)])
+_DAYS = pa.schema([(name, pa.int64()) for name in ("day", "rows", "positives")])
 
 
-def evaluate_bundle(table: Table, bundle: Bundle, label: Label, weight: str | None) -> dict[str, Any]:
-    """A field that the table has lost counts as missing, as it would in production."""
-    stats, shared = bundle.statistics, BundleOnWorkers.of(bundle)
-    fields, present = stats.fields, set(table.columns)
-    positives = stats.positives or 1
-    typical = float(np.log(positives / max(stats.rows - positives, 1)))
+def count_positives(table: RowsOfDays, label: Label) -> dict[date, int]:
+    window = table.window
 
     def count(_: int, blocks: Iterator[pa.Table]) -> Batches:
         for block in blocks:
-            rows = {name: block[name] if name in present else pa.nulls(len(block), pa.string()) for name in fields}
-            scores = shared.load().predict(rows).clip(1e-300, 1 - 1e-16)
-            logits, labels = np.log(scores) - np.log1p(-scores), label.read(block).astype(np.float64)
-            weights = to_weights(block[weight], weight).astype(np.float64) if weight else np.ones(len(block))
-            bins, places = np.unique(logit_bins(logits - typical, FINE_BINS), return_inverse=True)
-            terms = (weights * (1 - labels), weights * labels, *row_terms(logits, labels, weights))
-            yield pa.record_batch([bins, *(np.bincount(places, term) for term in terms)], schema=_LINES)
+            days, indices = np.unique(window.days_of(block[window.settings.time]), return_inverse=True)
+            counts = [days, np.bincount(indices), np.bincount(indices, label.read(block))]
+            yield pa.record_batch(counts, names=_DAYS.names).cast(_DAYS)
 
-    scan = table.scan(
-        [*(name for name in fields if name in present), label.name, *filter(None, [weight])], stats.numeric
-    )
-    summed = scan.map(count, _LINES).groupBy("bin").agg(*(F.sum(name).alias(name) for name in _SUMS))
-    lines = summed.toArrow().sort_by("bin")
-    negative, positive, *totals = (lines[name].to_numpy() for name in _SUMS)
-    return metrics_of(np.stack([negative, positive], axis=1), *(float(own.sum()) for own in totals))
+    counted = table.scan([label.name, window.settings.time]).map(count, _DAYS).toArrow()
+    table.check_count(sum(counted["rows"].to_pylist()))
+    totals = counted.group_by("day").aggregate([("positives", "sum")]).to_pylist()
+    return {EPOCH + timedelta(total["day"]): total["positives_sum"] for total in totals}
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The rows that the candidate validates on, and that the current model's split did not train on."""
+
+    candidate: Split | None  # None for all rows
+    current: Split | None
+    share: float  # of those, to draw at random
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for split in (self.candidate, self.current) if split for name in split.columns]
+
+    def choose(self, block: pa.Table, generator: np.random.Generator) -> NDArray[np.bool_]:
+        chosen = generator.random(len(block)) < self.share
+        if self.candidate:
+            chosen &= self.candidate.assign(block) == VALID
+        if self.current:
+            chosen &= self.current.assign(block) != TRAIN
+        return chosen
+
+
+def score_held_out(table: Table, held_out: HeldOut, candidate: Bundle, current: Bundle, config: Config) -> pa.Table:
+    """As `SCORED`."""
+    label, weight, present = config.target, config.weight, set(table.columns)
+    shared = [BundleOnWorkers.of(bundle) for bundle in (candidate, current)]
+    fields = [name for bundle in (candidate, current) for name in bundle.statistics.fields if name in present]
+
+    def score(task: int, blocks: Iterator[pa.Table]) -> Batches:
+        generator = np.random.default_rng(task)
+        scorers = [bundle.load() for bundle in shared]
+        for block in blocks:
+            try:
+                rows = block.filter(held_out.choose(block, generator))
+            except InputError as refusal:  # the current model's split column has changed
+                yield refused(refusal)
+                continue
+            if len(rows):
+                weights = to_weights(rows[weight], weight) if weight else np.ones(len(rows))
+                yield score_pair(rows, label.read(rows).astype(np.float64), weights.astype(np.float64), *scorers)
+
+    # A retired field of a CSV file stays text, since it may hold no numbers any more. A scorer reads all but commas.
+    numeric = set(candidate.statistics.numeric)
+    if config.source.options.decimal == ",":
+        numeric |= set(current.statistics.numeric) - set(candidate.statistics.categorical)
+    columns = dict.fromkeys([*fields, *held_out.columns, label.name, *filter(None, [weight])])
+    return table.scan(columns, numeric).map(score, SCORED).toArrow()

@@ -1,17 +1,22 @@
-"""Rows' keys as text that is the same whatever the columns' types, and the keys that lie in two splits."""
+"""Rows' keys as text that is the same whatever the columns' types, and counts of those that recur."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
 from fieldwise.columns import Column, to_text
+from fieldwise.packed_from import KeyCounts
 from fieldwise.split import Split
+from fieldwise.window import EPOCH
 from pipelines.scan import Batches, Table
 
 NO_KEY = ""
 _SEPARATOR = "\x1f"
+_KEYS = pa.schema([("key", pa.string()), ("split", pa.int8()), ("day", pa.int32())])
 
 
 def key_text(block: Mapping[str, Column], key: Sequence[str]) -> Column:
@@ -24,15 +29,22 @@ def key_parts(text: str, key: Sequence[str]) -> dict[str, str]:
     return dict(zip(key, text.split(_SEPARATOR), strict=False))
 
 
-def count_shared_keys(table: Table, key: Sequence[str], split: Split) -> int:
-    """The keys that occur in more than one split."""
-    if split.by_hash and set(split.columns) <= set(key):
-        return 0  # equal keys hash alike
+def count_keys(table: Table, key: Sequence[str], split: Split) -> list[KeyCounts]:
+    """For each day of a window, or for the whole table. A key that recurs is counted on the last day that has it."""
+    window = split.window
 
-    def sides(_: int, blocks: Iterator[pa.Table]) -> Batches:
+    def read_keys(_: int, blocks: Iterator[pa.Table]) -> Batches:
         for block in blocks:
-            yield pa.record_batch({"key": key_text(block, key), "side": split.assign(block)})
+            days = window.days_of(block[window.settings.time]) if window else np.zeros(len(block))
+            columns = {"key": key_text(block, key), "split": split.assign(block), "day": days}
+            yield from pa.table(columns).cast(_KEYS).to_batches()
 
-    rows = table.scan([*key, *split.columns]).map(sides, pa.schema([("key", pa.string()), ("side", pa.int8())]))
-    by_key = rows.where(F.col("key") != NO_KEY).groupBy("key").agg((F.min("side") < F.max("side")).alias("shared"))
-    return by_key.where("shared").count()
+    rows = table.scan([*key, *split.columns]).map(read_keys, _KEYS).where(F.col("key") != NO_KEY)
+    by_key = rows.groupBy("key").agg(
+        F.count("*").alias("rows"), (F.min("split") < F.max("split")).alias("shared"), F.max("day").alias("day")
+    )
+    by_day = by_key.groupBy("day").agg(F.count("*"), F.sum(F.col("rows") - 1), F.count_if("shared"))
+    return [
+        KeyCounts(str(EPOCH + timedelta(day)) if window else None, keys, repeats, shared)
+        for day, keys, repeats, shared in sorted(by_day.collect())
+    ]

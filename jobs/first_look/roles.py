@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from fieldwise.columns import is_text
 from fieldwise.errors import InputError, listing
-from fieldwise.histogram import metrics_of
 from fieldwise.label import USUAL, Label
+from fieldwise.leaks import LEAK_AUC, auc_alone
 from fieldwise.settings import SplitSettings
 from fieldwise.shards import SPLITS
 from fieldwise.split import TRAIN, VALID, Split
@@ -20,7 +20,6 @@ from jobs.first_look.dialect import Guesses
 from jobs.first_look.kinds import ColumnLook
 from jobs.first_look.sample import Sample
 
-LEAK_AUC, LEAK_BINS, LEAK_MIN_ROWS = 0.98, 64, 20
 VALID_SHARES, TEST_SHARES = (0.1, 0.2, 0.3, 0.4), (0.1, 0.2, 0.3)
 
 
@@ -51,7 +50,8 @@ def guess_roles(sample: Sample, looks: Sequence[ColumnLook]) -> Roles:
         (roles.numeric if kind == "numeric" else roles.categorical)[look.name] = remark
         if kind == "numeric" and (found := look.possible_sentinels()):
             roles.sentinels[look.name] = found
-        if _auc_alone(look, labels) > LEAK_AUC:
+        values = look.numbers if kind == "numeric" else look.places
+        if auc_alone(values, labels, is_numeric=kind == "numeric") > LEAK_AUC:
             roles.leaks.append(look.name)
     if not (fields := len(roles.numeric) + len(roles.categorical)):
         raise InputError(
@@ -63,6 +63,8 @@ def guess_roles(sample: Sample, looks: Sequence[ColumnLook]) -> Roles:
         if len(roles.leaks) < fields:
             roles.left_out[name] = own.pop(name)
             roles.sentinels.pop(name, None)
+    if len(roles.leaks) == fields:
+        roles.top.add("gates", {"allow_leaks": roles.leaks}, "no other column can be a field")
     return roles
 
 
@@ -133,25 +135,3 @@ def _time_boundaries(look: ColumnLook) -> list[Any] | None:
     else:
         return None
     return starts if starts[0] < starts[1] else None
-
-
-def _auc_alone(look: ColumnLook, labels: NDArray[Any]) -> float:
-    """Of each value's label rate in one half of the rows, on the other half. Chance cannot raise that."""
-    if (fewest := min(labels.sum(), (1 - labels).sum())) < LEAK_MIN_ROWS:
-        is_copy = len(np.unique(look.places)) == len(np.unique(2 * look.places + labels)) == 2
-        return 1.0 if is_copy and fewest >= 5 else 0.5
-    groups = _value_groups(look.numbers, labels) if look.kind[0] == "numeric" else look.places
-    is_first, size = np.random.default_rng(0).random(len(labels)) < 0.5, groups.max() + 1
-    rates = (np.bincount(groups, labels * is_first, size) + labels.mean()) / (np.bincount(groups, is_first, size) + 1)
-    ranks = np.unique(rates, return_inverse=True)[1][groups]
-    histogram = np.stack([np.bincount(ranks, own * ~is_first, size) for own in (1 - labels, labels)], axis=1)
-    return float(metrics_of(histogram.astype(np.float64), 0, 0, 0)["auc"] or 0.5)
-
-
-def _value_groups(numbers: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.intp]:
-    """Bins from each label's own quantiles, so that a rare label is resolved too. An edge is a group to itself."""
-    values, edges = np.nan_to_num(numbers, nan=-np.inf), np.empty(0)
-    for own in (values[labels == side] for side in (0, 1)):
-        shares = np.linspace(0, 1, min(LEAK_BINS // 2, 2 + len(own) // 30))
-        edges = np.union1d(edges, np.quantile(own, shares, method="lower"))
-    return np.asarray(np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right"))

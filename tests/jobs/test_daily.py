@@ -1,5 +1,6 @@
 """A week of nightly runs on a synthetic Delta table."""
 
+import re
 import shutil
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -11,13 +12,13 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from sklearn.metrics import log_loss, roc_auc_score
 
-from expectations.promotion import judge_candidate
 from fieldwise import InputError, Scorer, Statistics
 from fieldwise.errors import GateError, NotReadyError
 from fieldwise.shards import Shards
 from fieldwise.stages import read_manifest
 from jobs.run import describe
 from tests.helpers import command, read_delta, run_job, snapshot_of, write_config
+from tests.serving import replaced
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -27,11 +28,12 @@ SETTINGS = {
     "numeric": ["price", "age"],
     "categorical": ["shop"],
     "split": {},
-    "window": {"time": "ts", "days": 3, "zone": "America/New_York", "max_auc_drop": 0.002},
+    "window": {"time": "ts", "days": 3, "zone": "America/New_York"},
     "model": {"encoder": {"name": "knots", "bins": 8}, "backbone": {"name": "dnn", "hidden": [8]}, "dim": 4},
     "train": {"epochs": 2, "batch_size": 128, "learning_rate": 0.01, "device": "cpu"},
 }
 WITH_RATING = "numeric=[price, age, rating]"
+LAST_SETTINGS = [WITH_RATING, "window.skip=[2026-03-09]"]
 
 
 def day_of_clicks(day, rows=ROWS, shops="aabbc", price_unit=1):
@@ -90,7 +92,7 @@ def week(spark, tmp_path_factory):
     week.rows_then = read_delta(week.source)
 
     week.land(8)
-    nights["new field"] = week.night(8, WITH_RATING)
+    nights["new field"] = week.night(8, WITH_RATING, "drift.fields={rating: {psi: 0.5}}")
 
     week.land(9, price_unit=100)
     nights["cents"] = week.night(9, WITH_RATING)
@@ -102,7 +104,7 @@ def week(spark, tmp_path_factory):
     last = [WITH_RATING, "window.skip=[2026-03-09]", "window.date=2026-03-12"]
     shards = run_job("shards", week.config, *last)["table"]
     week.on_gpu_host = run_job("train", week.config, *last, "source.path=absent", shards=shards)
-    nights["skipped"] = week.night(11, WITH_RATING, "window.skip=[2026-03-09]")
+    nights["skipped"] = week.night(11, *LAST_SETTINGS)
     return week
 
 
@@ -194,12 +196,10 @@ def test_a_run_publishes_the_model_that_a_host_without_the_source_trained(week):
 def test_a_rerun_writes_nothing(week):
     before = snapshot_of(week.output)
 
-    again = week.night(11, WITH_RATING, "window.skip=[2026-03-09]")
+    again = week.night(11, *LAST_SETTINGS)
 
     assert (again["bundle"], again["published"]) == (week.nights["skipped"]["bundle"], True)
-    assert {
-        path for path, _ in snapshot_of(week.output).items() - before.items() if "baselines" not in path.parts
-    } == set()
+    assert snapshot_of(week.output) == before
 
 
 @pytest.fixture
@@ -207,6 +207,50 @@ def copy(week, tmp_path):
     """Another `output`, over the same source."""
     shutil.copytree(week.output, tmp_path / "out")
     return Week(write_config(tmp_path, **SETTINGS | {"source": week.source}).parent)
+
+
+def with_a_day(week, folder, change):
+    """A copy of the week's source and `output`, and a 12th day with a fault."""
+    shutil.copytree(week.source, folder / "clicks")
+    shutil.copytree(week.output, folder / "out")
+    write_deltalake(folder / "clicks", change(day_of_clicks(12)), mode="append")
+    return Week(write_config(folder, **SETTINGS).parent)
+
+
+def test_a_day_that_lost_its_clicks_is_stopped_before_training_until_a_person_accepts_it(week, tmp_path):
+    nights = with_a_day(week, tmp_path, lambda rows: replaced(rows, y=np.arange(ROWS) < 3))
+    models = set(nights.output.glob("models/*"))
+
+    night = nights.night(12, *LAST_SETTINGS)
+
+    assert (night["exit_code"], night["failed_gates"], night["day"]) == (4, ["label_rate"], "2026-03-12")
+    assert re.search(r"2026-03-12 has a label rate of 0.2%, where recent days suggest 3\d", night["error"])
+    assert set(nights.output.glob("models/*")) == models
+
+    # Going round by `export` meets the same gates.
+    bundle = run_job("export", nights.config, *LAST_SETTINGS, date=date(2026, 3, 13))["bundle"]
+    refused = run_job("promote", nights.config, bundle=bundle)
+    assert (refused["published"], refused["failed_gates"][0]) == (False, "label_rate")
+    assert run_job("promote", nights.config, bundle=bundle, force=True)["published"]
+    current = run_job("status", nights.config)["current"]
+    assert (current["newest_day"], current["forced"]) == ("2026-03-12", True)
+    assert {"label_rate", "calibration"} <= set(current["overruled"])
+    assert nights.night(12, *LAST_SETTINGS)["published"]  # a scheduler's retry
+
+
+def test_a_day_with_every_row_twice_is_named(week, tmp_path):
+    nights = with_a_day(week, tmp_path, lambda rows: pa.concat_tables([rows, rows]))
+
+    night = nights.night(12, *LAST_SETTINGS, "key=[ts, age]")
+
+    assert (night["exit_code"], night["failed_gates"]) == (4, ["keys"])
+    assert "on 2026-03-12, 1,500 of 3,000 rows repeat a key" in night["error"]
+
+
+@pytest.mark.parametrize("job", ["run", "train"])
+def test_another_label_cannot_start_from_the_current_model(copy, job):
+    with pytest.raises(InputError, match="predict 'y', but this model would predict 'y' being 'false'"):
+        run_job(job, copy.config, "positive=false", "negative=true", date=date(2026, 3, 12))
 
 
 def test_a_backfill_leaves_current_where_it_is(week, copy):
@@ -225,17 +269,9 @@ def test_accepted_drift_and_refreshed_statistics_are_reported_and_a_worse_model_
     assert statistics_of(night)["price"].mean > 500
     assert (night["passed"], night["published"]) == (False, False)
     assert "validation log loss is" in night["causes"]["(promotion)"]
+    assert "Gate promotion: FAILED" in describe(night)
+    assert "Audit:  passed" in describe(night)
     assert night["current"]["model"].endswith(Path(week.nights["skipped"]["model"]).name)
-
-
-@pytest.mark.parametrize(("change", "cause"), [({"auc": 0.69}, "AUC is 0.69"), ({"rows": 9}, "row count is 9")])
-def test_a_lower_auc_or_other_rows_stop_a_candidate(tmp_path, change, cause):
-    current = {"rows": 10, "auc": 0.7, "logloss": 0.5}
-
-    verdict = judge_candidate(current | change, current, 0.7, 0.5, str(tmp_path))
-
-    assert not verdict.passed
-    assert cause in verdict.causes["(promotion)"]
 
 
 @pytest.mark.parametrize("override", ["model.encoder.bins=16", "model.field_encoders.price=plr"])
@@ -262,7 +298,7 @@ def test_a_run_without_the_window_cannot_pass_by_its_gates(copy):
 def test_a_model_that_was_rolled_back_is_not_published_by_a_rerun(week, copy):
     current = run_job("rollback", copy.config)["current"]
 
-    night = copy.night(11, WITH_RATING, "window.skip=[2026-03-09]")
+    night = copy.night(11, *LAST_SETTINGS)
 
     assert (current["newest_day"], night["current"], night["exit_code"]) == ("2026-03-08", current, 4)
     assert Scorer.current(copy.output).statistics.id == current["stats_id"]
@@ -281,7 +317,7 @@ def test_clean_spares_what_kept_models_need(week, copy):
     assert listed["kept"] == [4, 5]
     assert [len(list(copy.output.glob(f"{kind}/*-*"))) for kind in ("bundles", "models", "shards", "stats")] == [2] * 4
     assert (copy.output / "models/notes.txt").exists()
-    assert copy.night(11, WITH_RATING, "window.skip=[2026-03-09]")["scanned"] == []
+    assert copy.night(11, *LAST_SETTINGS)["scanned"] == []
     assert run_job("rollback", copy.config)["current"]["number"] == 4
     assert run_job("audit", copy.config)["passed"]
     with pytest.raises(InputError, match="no earlier release"):

@@ -1,0 +1,54 @@
+"""Where `output` may lie, and what it may be used for."""
+
+import shutil
+
+import pytest
+
+from fieldwise import InputError
+from fieldwise.config import load_config
+from fieldwise.label import Label
+from fieldwise.releases import Release, change_releases, read_releases, with_current
+from fieldwise.target import Target, check_same_target
+from tests.helpers import ROOT, write_config
+
+
+@pytest.mark.parametrize(
+    ("path", "output"),
+    [
+        ("data/*", "data/out"),
+        ("d*", "data/runs/out"),
+        ("data/**/*.parquet", "data/out"),
+        ("data/*/*/*.parquet", "data/out"),
+        ("data/*", "link/out"),
+        ("s3://ads/logs/*", "s3://ads/logs/out"),
+    ],
+)
+def test_a_pattern_that_would_read_the_output_is_refused(tmp_path, path, output):
+    (tmp_path / "link").symlink_to(tmp_path / "data")
+
+    with pytest.raises(InputError, match="lies within the source"):
+        load_config(write_config(tmp_path, source=path, output=output))
+
+
+@pytest.mark.parametrize("path", ["data/*.parquet", "data/day=*", "data/*/*.csv", "data/**/*.csv", "other/*"])
+def test_a_pattern_that_matches_no_result_may_lie_beside_the_output(tmp_path, path):
+    assert load_config(write_config(tmp_path, source=path, output="data/out")).output == f"{tmp_path}/data/out"
+
+
+def test_the_same_label_may_be_spelt_in_other_ways():
+    assert Target.of_label(Label("y", ("TRUE",), ("0",))) == Target.of_label(Label("y"))
+    assert Target.of_label(Label("y", ("b", "A"), ("c",))) == Target.of_label(Label("y", ("a", "b"), ("d",)))
+
+
+def test_a_table_of_format_1_tells_its_label_and_takes_a_new_release(tmp_path):
+    output = str(shutil.copytree(ROOT / "tests/formats/1/output", tmp_path / "out"))
+    (old,) = read_releases(output)
+
+    check_same_target(output, old, Target("y"))
+    with pytest.raises(InputError, match="predict 'y', but this model would predict 'bought'"):
+        check_same_target(output, old, Target("bought"))
+
+    new = Release("bundle", "id", "model", "report", 0.7, label="y", forced=True, overruled=["skill"])
+    written = change_releases(output, lambda releases: with_current(releases, new))
+    assert read_releases(output) == written
+    assert (written[0].days, written[1].overruled) == (old.days, ["skill"])
