@@ -16,6 +16,7 @@ from training.model import build_numeric, field_shape
 GIB = 1 << 30
 BUNDLE_LIMIT = 2 * GIB  # ONNX's limit for a graph in one file
 COPIES_OF_WEIGHTS = 6  # the weights, their gradient, Adam's two moments, the average and the best so far
+_BYTES_PER_KEY = 8  # in the graph, beside its text: two tags, its length and its id
 
 
 def check_capacity(
@@ -47,6 +48,27 @@ def check_capacity(
             f"has {available / GIB:.1f} GiB. Choose other parts, or lower `model.dim`, `train.batch_size` or "
             "`statistics.max_size`."
         )
+    _check_vocabularies(stats, weights)
+
+
+def _check_vocabularies(stats: Statistics, weights: int) -> None:
+    """The graph holds the text of every category, beside the weights."""
+    sizes = {name: sum(map(bytes_in_graph, field.tokens)) for name, field in stats.categorical.items()}
+    total = sum(sizes.values())
+    if weights + total > BUNDLE_LIMIT:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise InputError(
+            f"The vocabularies take {total / GIB:.1f} GiB and the weights {weights / GIB:.1f} GiB, but a bundle holds "
+            f"{BUNDLE_LIMIT / GIB:.0f} GiB. The largest is that of {largest!r}, with {sizes[largest] / GIB:.2f} GiB. "
+            "Lower `statistics.max_size`, or list such fields under `statistics.hash`."
+        )
+
+
+def bytes_in_graph(token: str) -> int:
+    """An upper bound. A token that Java spells otherwise is there twice, the second time at up to double the size."""
+    size = len(token.encode()) + _BYTES_PER_KEY
+    is_spelt_otherwise = "\0" in token or (not token.isascii() and max(token) > "\uffff")
+    return 3 * size if is_spelt_otherwise else size
 
 
 def _saved_per_row(forward: Callable[[int], Tensor]) -> float:
