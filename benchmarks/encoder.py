@@ -1,5 +1,7 @@
-"""PLE-B forward and backward, beside rtdl-num-embeddings, on synthetic fields. On a GPU, also its compiled form."""
+"""PLE-B forward and backward, beside rtdl-num-embeddings, on synthetic fields. On a GPU, also their compiled forms."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from statistics import median
 
@@ -10,17 +12,30 @@ from benchmarks.rtdl_peer import COMPLETE_KINDS, rtdl_encoder, shaken_model
 from benchmarks.synthetic import click_log
 from benchmarks.timing import print_figure, print_table, race, size_arguments
 from fieldwise import Statistics
+from training.graphs import Replayed
 
 PEER, COMPILED_PEER = "rtdl-num-embeddings", "rtdl under `torch.compile`"
+OURS, REPLAYED, COMPILED = "Fieldwise", "Fieldwise, replayed", "Fieldwise, compiled and replayed"
 TARGETS = {PEER: "15x", COMPILED_PEER: "6x"}
 
 
-def passes(encoder: nn.Module, x: Tensor, upstream: Tensor, repeats: int) -> None:
-    for _ in range(repeats):
-        encoder.zero_grad()
-        encoder(x).backward(upstream)
-    if x.is_cuda:
+def both_passes(encoder: nn.Module, x: Tensor, upstream: Tensor) -> None:
+    encoder.zero_grad()
+    encoder(x).backward(upstream)
+
+
+def repeat(work: Callable[[], None], times: int, device: torch.device) -> None:
+    for _ in range(times):
+        work()
+    if device.type == "cuda":
         torch.cuda.synchronize()
+
+
+def print_peak_memory(name: str, work: Callable[[], None]) -> None:
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()
+    work()
+    print(f"{name}: a peak of {(torch.cuda.max_memory_allocated() - held) >> 20:,} MiB")
 
 
 def main() -> None:
@@ -28,7 +43,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--kinds", nargs="+", default=COMPLETE_KINDS, choices=COMPLETE_KINDS)
     arguments = parser.parse_args()
-    device, repeats = arguments.device, 20 if arguments.device == "cuda" else 1
+    device, repeats = torch.device(arguments.device), 20 if arguments.device == "cuda" else 1
     rows = click_log(arguments.rows, arguments.fields, kinds=arguments.kinds)
     stats = Statistics.fit(rows, ["n*"])
     ours = shaken_model(stats, {"dim": 16}).encoder
@@ -36,25 +51,28 @@ def main() -> None:
     x, z = (torch.from_numpy(form(rows)).to(device) for form in (stats.transform, stats.standardize))
     upstream = torch.randn(*x.shape, 16, device=device)
 
-    encoders = {PEER: (peer, z), "Fieldwise": (ours, x)}
-    if device == "cuda":
-        encoders[COMPILED_PEER] = (torch.compile(peer), z)
-    contenders = {name: partial(passes, *pair, upstream, repeats) for name, pair in encoders.items()}
+    passes = {PEER: partial(both_passes, peer, z, upstream), OURS: partial(both_passes, ours, x, upstream)}
+    copies = [deepcopy(ours), deepcopy(ours)] if device.type == "cuda" else []
+    if copies:
+        # Training replays its step. The peer's kernels outlast their launches, so it would gain nothing by that.
+        passes[COMPILED_PEER] = partial(both_passes, torch.compile(peer), z, upstream)
+        passes[REPLAYED] = Replayed(partial(both_passes, copies[0], x, upstream), device)
+        passes[COMPILED] = Replayed(partial(both_passes, torch.compile(copies[1]), x, upstream), device)
+    contenders = {name: partial(repeat, work, repeats, device) for name, work in passes.items()}
     seconds = {name: [own / repeats for own in times] for name, times in race(contenders, arguments.rounds)[0].items()}
 
     torch.testing.assert_close(ours(x), peer(z), atol=1e-3, rtol=1e-4)
-    torch.testing.assert_close(ours.steps.grad[:, 0], peer.linear.weight.grad[:, 0], atol=0.05, rtol=1e-3)
+    for encoder in (ours, *copies):
+        torch.testing.assert_close(encoder.steps.grad[:, 0], peer.linear.weight.grad[:, 0], atol=0.05, rtol=1e-3)
     title = f"PLE-B, {arguments.rows:,} rows by {arguments.fields} fields ({', '.join(arguments.kinds)}), 64 bins"
     print_table(title, seconds, [PEER], arguments.rows)
-    for name in (name for name in TARGETS if name in seconds):
-        ratio = median(seconds[name]) / median(seconds["Fieldwise"])
-        print_figure(f"{title}, against {name}", f"{ratio:.1f}x", TARGETS[name])
-    if device == "cuda":
-        for name, run in contenders.items():
-            torch.cuda.reset_peak_memory_stats()
-            held = torch.cuda.memory_allocated()
-            run()
-            print(f"{name}: a peak of {(torch.cuda.max_memory_allocated() - held) >> 20:,} MiB")
+    medians = {name: median(own) for name, own in seconds.items()}
+    for rival in (name for name in TARGETS if name in medians):
+        ratios = [f"{medians[rival] / time:.1f}x ({name})" for name, time in medians.items() if name not in TARGETS]
+        print_figure(f"{title}, against {rival}", "; ".join(ratios), TARGETS[rival])
+    if device.type == "cuda":
+        for name in (PEER, COMPILED_PEER, OURS):
+            print_peak_memory(name, passes[name])
 
 
 if __name__ == "__main__":

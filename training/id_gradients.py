@@ -72,4 +72,5 @@ def sum_by_row(values: Tensor, rows: Tensor, count: int) -> Tensor:
     bits = 62 - len(values).bit_length()  # of the largest value, so that no sum overflows
     unit = values.abs().amax().clamp(min=1e-15) * 2.0**-bits
     whole = (values / unit).long()
-    return whole.new_zeros(count, values.shape[1]).index_add_(0, rows, whole) * unit
+    # Compiled, `index_add_` would sort whole numbers instead of adding them in place.
+    return whole.new_zeros(count, values.shape[1]).scatter_add_(0, rows[:, None].expand_as(whole), whole) * unit

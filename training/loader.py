@@ -1,7 +1,6 @@
 """One rank's batches on its device, under a watchdog, with their count checked against the manifest."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from training.engines import Engine
 from training.progress import Progress
 from training.readers import Reader
 from training.transfer import to_device
+from training.waiting import with_waits
 from training.watchdog import Watchdog
 
 
@@ -48,13 +48,12 @@ class Loader:
         """Packed rows, not yet padded."""
         device = self.engine.device
         rows_read = int(plan.step_rows[:first_step].sum())
-        asked = time.perf_counter()
-        for step, words in enumerate(to_device(plan.batches(self.reader, device, first_step), device), first_step):
-            progress.advance(int(plan.global_step_rows[step]), waited=time.perf_counter() - asked)
+        batches = to_device(plan.batches(self.reader, device, first_step), device)
+        for step, (words, waited) in enumerate(with_waits(batches, device), first_step):
+            progress.advance(int(plan.global_step_rows[step]), waited)
             self.watchdog.feed()
             rows_read += len(words)
             yield words
-            asked = time.perf_counter()
         total, listed = int(self.engine.sum(torch.tensor([rows_read]))), int(plan.global_step_rows.sum())
         if total != listed:
             raise FieldwiseError(f"The ranks read {total:,} rows, but the manifest lists {listed:,}.")

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class Speed:
     rows: int = 0  # of all ranks
     seconds: float = 0.0
-    waited: float = 0.0  # for data, on this rank. A GPU may still have been busy with earlier steps
+    waited: float = 0.0  # for data, by this rank's device
 
     def __add__(self, other: "Speed") -> "Speed":
         return Speed(self.rows + other.rows, self.seconds + other.seconds, self.waited + other.waited)

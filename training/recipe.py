@@ -12,7 +12,7 @@ from training.engines import Engine
 
 GPU_BATCH = 4096  # rows that keep one GPU busy
 STEPS_PER_EPOCH = 100
-COMPILE_FROM_ROWS = 5_000_000  # a shorter run does not earn back the time that compiling takes
+COMPILE_FROM_ROWS = 50_000_000  # on an H100, a shorter run does not earn back the time that compiling takes
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,13 @@ def test_the_report_can_be_searched_and_shows_each_fields_charts(result):
         assert page.locator("main img, main a").count() == 0
 
 
+def test_the_manifest_and_the_report_state_how_the_model_was_trained(result):
+    runtime = read_manifest(result["model"])["runtime"]
+
+    assert (runtime["device"], runtime["precision"], runtime["compiled"]) == ("cpu", "float32", False)
+    assert "1 x cpu, float32, not compiled" in Path(result["report"]).read_text()
+
+
 def test_tensorboard_reads_the_learning_curves(result):
     (folder,) = Path(result["model"]).parents[1].glob("tensorboard/*")
 

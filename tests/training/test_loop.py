@@ -138,7 +138,7 @@ def test_horovod_trains_on_a_gpu_as_ddp_does(small_shards):
 
 def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monkeypatch):
     clock = [0.0]
-    for module in ("loader", "progress"):
+    for module in ("waiting", "progress"):
         monkeypatch.setattr(f"training.{module}.time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(Learner, "step", lambda *_: clock.__setitem__(0, clock[0] + 3) or 0)
 

@@ -1,5 +1,6 @@
 """Training on a real device. `make check-gpu` runs the CUDA cases, on a host that has no Spark and no Horovod."""
 
+import time
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,7 @@ from tests.training.steps import EVERY_PART, dirty_learner, dirty_words, loss_of
 from training.engines import start_engine
 from training.loop import Trainer
 from training.readers import load_reader
+from training.waiting import with_waits
 
 every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 MODEL = {"backbone": {"name": "dnn", "hidden": [16]}, "dim": 4}
@@ -90,6 +92,23 @@ def test_a_run_on_a_gpu_resumes_to_the_same_weights(small_shards, tmp_path):
     resumed, undisturbed = fit(small_shards, model, checkpoint, device="cuda"), fit(small_shards, model, device="cuda")
 
     torch.testing.assert_close(resumed.model.state_dict(), undisturbed.model.state_dict(), rtol=0, atol=1e-5)
+
+
+@pytest.mark.cuda
+def test_a_slow_reader_counts_as_waiting_only_while_the_gpu_has_nothing_to_do():
+    def slow_batches():
+        for _ in range(10):
+            time.sleep(0.01)
+            yield torch.zeros(1)
+
+    def waited(busy_cycles):
+        seconds = 0
+        for _, wait in with_waits(slow_batches(), torch.device("cuda")):
+            torch.cuda._sleep(busy_cycles)
+            seconds += wait
+        return seconds
+
+    assert waited(busy_cycles=200_000_000) < waited(busy_cycles=1) / 2
 
 
 @every_device

@@ -1,7 +1,8 @@
 import pytest
+import torch
 
 from fieldwise.settings import TrainSettings
-from training.recipe import choose_average, choose_batch_size, choose_dim, choose_learning_rate
+from training.recipe import choose_average, choose_batch_size, choose_compile, choose_dim, choose_learning_rate
 from training.schedule import Schedule
 
 
@@ -54,3 +55,16 @@ def test_a_given_batch_size_keeps_the_given_rate():
 
     assert choose_batch_size(settings, 10**9, gpus=64) == 65_536
     assert choose_learning_rate(settings, 65_536, is_trained=False) == 0.002
+
+
+@pytest.mark.parametrize(
+    ("rows", "device", "has_own_parts", "expected"),
+    [
+        (10**8, "cuda", False, True),
+        (10**7, "cuda", False, None),
+        (10**8, "cpu", False, None),
+        (10**8, "cuda", True, None),
+    ],
+)
+def test_only_a_long_run_of_built_in_parts_on_a_gpu_is_compiled_unasked(rows, device, has_own_parts, expected):
+    assert choose_compile(TrainSettings(), rows, torch.device(device), has_own_parts) is expected
