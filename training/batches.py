@@ -1,6 +1,5 @@
 """One rank's batches for one pass over a split. Every row comes exactly once, and every rank takes the same steps."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,13 +14,12 @@ from numpy.typing import NDArray
 
 from fieldwise.errors import FieldwiseError
 from fieldwise.shards import Packed, RowGroup, RowLayout, Shards
-from training.readers import Reader
+from training.readers import THREADS, Reader
 from training.transfer import allocate
 
 # Shards are shuffled as a whole already. Mixing a window of row groups makes the batches differ between epochs.
 WINDOW_BYTES = 24 << 20
-WINDOWS_AHEAD = 2
-THREADS = max(2, min(os.cpu_count() or 1, 6))  # two windows hold six row groups
+WINDOWS_AHEAD = max(2, THREADS // 2)  # a window holds three row groups, so every thread has one
 
 Places = NDArray[np.int64]
 

@@ -1,5 +1,6 @@
 """The lookup operations as Triton kernels. A cell is one row's one field."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -7,7 +8,7 @@ from torch import Tensor
 from encoders.kernels import EXTRAPOLATION_LIMIT, MIN_WIDTH
 from encoders.kernels.gpu_launch import MIN_DOT, ROWS, has_tf32, launch, row_chunks
 
-VALUES_PER_PROGRAM = 2048
+VALUES_PER_PROGRAM = 1024
 CELLS_PER_SEARCH = 512
 SUMS_PER_PROGRAM = 512
 # The most columns, and the most sums, in a tile of `_spread_rows`. More would not fit shared memory or registers.
@@ -52,11 +53,11 @@ def spread_rows(grad: Tensor, first: Tensor, weights: Tensor, table_grad: Tensor
     chunks, chunk_rows = row_chunks(batch, fields * tiles)
     partial = table_grad.new_empty(chunks, fields, starts, span, dim)
 
-    tf32 = has_tf32(grad)
+    pieces = (1 if grad.dtype == torch.bfloat16 else 3) if has_tf32(grad) else 0
     launch(
         _spread_rows, (fields, chunks, tiles),
         grad, first, weights, partial, batch, fields, starts, chunk_rows, *grad.stride(),
-        DIM=dim, SPAN=span, STEPS=steps, PLACES=places, TILE=tile, ROWS=ROWS if tf32 else MIN_DOT, TF32=tf32,
+        DIM=dim, SPAN=span, STEPS=steps, PLACES=places, TILE=tile, ROWS=ROWS if pieces else MIN_DOT, PIECES=pieces,
     )  # fmt: skip
     grid = (triton.cdiv(table_grad.numel(), SUMS_PER_PROGRAM),)
     launch(_add_partials, grid, partial, table_grad, chunks, fields, starts, DIM=dim, SPAN=span, SUMS=SUMS_PER_PROGRAM)
@@ -156,7 +157,7 @@ def _dot_rows(
 def _spread_rows(
     grad, first, weights, partial, batch, fields, starts, chunk_rows, row_stride, field_stride, place_stride,
     DIM: tl.constexpr, SPAN: tl.constexpr, STEPS: tl.constexpr, PLACES: tl.constexpr, TILE: tl.constexpr,
-    ROWS: tl.constexpr, TF32: tl.constexpr,
+    ROWS: tl.constexpr, PIECES: tl.constexpr,
 ):  # fmt: skip
     """One field's sums by first row, as a product with a one-hot matrix, whose time does not depend on the values."""
     field, chunk, tiles = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.cdiv(starts, TILE)
@@ -175,14 +176,22 @@ def _spread_rows(
         own = grad + field * field_stride + row[:, None] * row_stride + place * place_stride
         parts = tl.load(own, real[:, None] & wanted, other=0.0).to(tl.float32)
         parts *= tl.where(step == 0, rest[:, None], shares)
-        one_hot = (tl.load(first + cell, real, other=-1)[None, :] == start).to(tl.float32)
-        if TF32 and grad.dtype.element_ty == tl.float32:
-            # Tensor cores keep 10 bits of a float32's fraction, so the other 13 go through on their own.
-            coarse = (parts.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
-            total, parts = tl.dot(one_hot, coarse, total, input_precision="tf32"), parts - coarse
-        total = tl.dot(one_hot, parts, total, input_precision="tf32" if TF32 else "ieee")
+        is_start = tl.load(first + cell, real, other=-1)[None, :] == start
+        total = _add_selected(total, tl.where(is_start, 1.0, 0.0), parts, PIECES)
     target = partial + (((chunk * fields + field) * starts + start) * SPAN + step) * DIM + place
     tl.store(target, total, (start < starts) & wanted)
+
+
+@triton.jit
+def _add_selected(total, one_hot, values, PIECES: tl.constexpr):
+    """Tensor cores are quickest in bfloat16, and three such pieces hold a whole float32. A T4 multiplies in none."""
+    if PIECES == 0:
+        total = tl.dot(one_hot, values, total, input_precision="ieee")
+    for _ in tl.static_range(PIECES):
+        piece = values.to(tl.bfloat16)
+        total = tl.dot(one_hot.to(tl.bfloat16), piece, total)
+        values -= piece.to(tl.float32)
+    return total
 
 
 @triton.jit

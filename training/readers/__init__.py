@@ -1,8 +1,11 @@
 """How shard files are read. The training loop sees only `Reader`."""
 
+import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 
 from fieldwise.shards import Packed, RowGroup
+
+THREADS = max(2, min(os.cpu_count() or 1, 8))  # that take a reader's chunks
 
 # Row groups to each one's rows in chunks, in the order given. It reads only a few groups ahead.
 Reader = Callable[[Sequence[RowGroup]], Generator[Iterable[Packed], None, None]]

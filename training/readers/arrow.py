@@ -2,10 +2,12 @@
 
 from collections.abc import Generator, Iterable, Sequence
 
-from fieldwise.shards import Packed, RowGroup, stream_row_group
+from fieldwise.shards import ROW_GROUP_BYTES, Packed, RowGroup, stream_row_group
+from training.readers import THREADS
 
-# A chunk this small stays in the processor's cache from the read through the checksum to its place in a batch.
-LOCAL_CHUNK_BYTES = 1 << 20
+# A small chunk stays in the processor's cache from the read through the checksum to its place in a batch. But each
+# chunk takes Python's lock several times, and many threads would queue up for it.
+LOCAL_CHUNK_BYTES = 1 << 20 if THREADS <= 4 else ROW_GROUP_BYTES
 
 
 def read_with_arrow(groups: Sequence[RowGroup]) -> Generator[Iterable[Packed], None, None]:
