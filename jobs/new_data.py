@@ -6,7 +6,8 @@ from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
 from fieldwise.config import Config
-from fieldwise.label_rates import RECENT_DAYS, LabelCount, RateCheck, check_days, check_table
+from fieldwise.label_rates import RECENT_DAYS, RateCheck, check_days, check_table
+from fieldwise.rate_forecast import LabelCount
 from fieldwise.releases import WITHDRAWN, WITHOUT_FILES
 from fieldwise.roles import FieldPlan
 from fieldwise.stages import Stage

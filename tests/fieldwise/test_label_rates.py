@@ -3,7 +3,8 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
-from fieldwise.label_rates import LabelCount, check_days
+from fieldwise.label_rates import check_days
+from fieldwise.rate_forecast import LabelCount
 
 MONDAY = date(2026, 1, 5)
 FACTOR = 1.6
@@ -54,3 +55,15 @@ def test_sampling_and_weekends_raise_no_alarm(rows, rate):
         month = list(days(random.binomial(rows, rates) / rows, rows=rows).items())
         for night in range(3, 30):
             assert unusual(dict([month[night]]), dict(month[:night])) == []
+
+
+@pytest.mark.parametrize("first", range(7))
+def test_once_each_weekday_is_known_a_halved_rate_is_stopped_on_any_of_them(first):
+    random = np.random.default_rng(first)
+    rates = np.resize([0.1, 0.085, 0.08, 0.09, 0.105, 0.13, 0.125], 40)[first:]
+    month = list(days(random.binomial(5000, rates) / 5000, first).items())
+
+    for night in range(7, 30):
+        (day, count), earlier = month[night], dict(month[:night])
+        assert unusual({day: count}, earlier) == []
+        assert unusual({day: LabelCount(count.rows, count.positives // 2)}, earlier) == [f"{day:%d}"]
