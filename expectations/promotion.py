@@ -6,16 +6,18 @@ from typing import Any
 
 from expectations.checkpoint import Verdict
 from expectations.limits import Limit, judge_limits
+from fieldwise.paired import Difference
 from fieldwise.releases import Release
 from fieldwise.settings import GateSettings
 from fieldwise.shards import Shards
-from fieldwise.shortfall import LEVEL, Comparison
+from fieldwise.shortfall import LEVEL, METRICS, Comparison, given_limit, open_shortfall
 
 CHANCE_SIGMAS = 2.0
 MAX_AUC_MARGIN = 0.05  # on a few rows, a wider margin would refuse sound models
 ROUNDING = 1e-5  # two evaluations of one model may differ by this much
 # Log loss also moves with the day's label rate, which an interval over rows does not cover.
-USUAL_LOGLOSS_RISE = 0.01
+USUAL_LOSSES = {"auc": 0.0, "logloss": 0.01}
+NAMES = {"auc": "AUC", "logloss": "log loss"}
 REVERSED_AUC = 0.45
 
 
@@ -56,11 +58,24 @@ def judge_calibration(metrics: Mapping[str, Any], shards: Shards, factor: float,
     return judge_limits("calibration", [limit], rows, folder)
 
 
-def judge_candidate(comparison: Comparison, current: Release, settings: GateSettings, folder: str) -> Verdict:
-    limits = [
-        *_loss_limits(comparison, current, "auc", settings.max_auc_drop),
-        *_loss_limits(comparison, current, "logloss", settings.max_logloss_rise),
-    ]
+def judge_candidate(
+    comparison: Comparison,
+    current: Release,
+    settings: GateSettings,
+    folder: str,
+    earlier: Mapping[int, Comparison] | None = None,
+) -> Verdict:
+    """`earlier` has, by their numbers, the releases that a series of losses began after."""
+    limits = []
+    for metric in METRICS:
+        given = given_limit(settings, metric)
+        limits.append(_loss_limit(comparison, metric, given, "the current model"))
+        if not (shortfall := open_shortfall(current, metric, settings)):
+            continue
+        if earlier and shortfall.since in earlier:
+            limits.append(_loss_limit(earlier[shortfall.since], metric, given, f"release {shortfall.since}"))
+        else:
+            limits.append(_total_limit(comparison.loss(metric) + shortfall.loss, metric, given, shortfall.since))
     # A model that learnt inverted labels beats the current one. Near a rate of one half, nothing else shows that.
     if current.valid_auc > 1 - REVERSED_AUC:
         auc = comparison.current["auc"]
@@ -73,33 +88,34 @@ def judge_candidate(comparison: Comparison, current: Release, settings: GateSett
     return judge_limits("promotion", limits, comparison.current["rows"], folder)
 
 
-def _loss_limits(comparison: Comparison, current: Release, metric: str, given: float | None) -> list[Limit]:
+def _loss_limit(comparison: Comparison, metric: str, given: float | None, rival: str) -> Limit:
     """A limit that the user gave holds for the measured loss. Without one, the loss must be beyond its interval."""
-    name, usual = ("AUC", 0.0) if metric == "auc" else ("log loss", USUAL_LOGLOSS_RISE)
-    allowed = (usual if given is None else given) + ROUNDING
     loss, difference = comparison.loss(metric), comparison.differences[metric]
     low, high = difference.interval(LEVEL)
     problem = (
-        f"validation {name} is {comparison.candidate[metric]:.4f}, and the current model's "
+        f"validation {NAMES[metric]} is {comparison.candidate[metric]:.4f}, and {rival}'s "
         f"{comparison.current[metric]:.4f}: a difference of {difference.value:+.4f} "
         f"({LEVEL:.0%} interval {low:+.4f} to {high:+.4f})"
     )
+    column = f"{metric}_loss_against_{rival.replace(' ', '_')}"
     if given is None:
-        limits = [Limit(f"least_{metric}_loss", loss.interval(LEVEL)[0], None, allowed, "promotion", problem)]
-    else:
-        problem += f", over the limit of {given:g}"
-        limits = [Limit(f"{metric}_loss", loss.value, None, allowed, "promotion", problem)]
+        return Limit(f"least_{column}", loss.interval(LEVEL)[0], None, _allowed(metric, given), "promotion", problem)
+    problem += f", over the limit of {given:g}"
+    return Limit(column, loss.value, None, _allowed(metric, given), "promotion", problem)
 
-    if metric in current.shortfall:
-        total = comparison.total_loss(metric, current.shortfall)
-        low, high = total.interval(LEVEL)
-        form = ".4f" if metric == "auc" else ".1%"
-        problem = (
-            f"with the releases before it, the losses in {name} add up to {total.value:{form}} "
-            f"({LEVEL:.0%} interval {low:{form}} to {high:{form}})"
-        )
-        limits.append(Limit(f"least_total_{metric}_loss", low, None, allowed, "promotion", problem))
-    return limits
+
+def _total_limit(total: Difference, metric: str, given: float | None, since: int) -> Limit:
+    low, high = total.interval(LEVEL)
+    form = ".4f" if metric == "auc" else ".1%"
+    problem = (
+        f"since release {since}, the losses in {NAMES[metric]} add up to {total.value:{form}} "
+        f"({LEVEL:.0%} interval {low:{form}} to {high:{form}})"
+    )
+    return Limit(f"least_total_{metric}_loss", low, None, _allowed(metric, given), "promotion", problem)
+
+
+def _allowed(metric: str, given: float | None) -> float:
+    return (USUAL_LOSSES[metric] if given is None else given) + ROUNDING
 
 
 def _label_rate(shards: Shards, split: str) -> float:

@@ -53,8 +53,7 @@ class Release:
     positive: list[str] = field(default_factory=list)  # the label's positive values; none for the usual ones
     forced: bool = False
     overruled: list[str] = field(default_factory=list)  # the gates that failed, and that a person passed over
-    # By metric, the `Difference` that the releases since the last better one add up to.
-    shortfall: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    shortfall: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by metric, as `Shortfall`
 
 
 Releases = Sequence[Release]  # the oldest first

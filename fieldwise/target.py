@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from fieldwise.errors import InputError, listing
+from fieldwise.errors import ForbiddenError, InputError, listing
 from fieldwise.label import USUAL, Label
 from fieldwise.releases import Release
 from fieldwise.stages import resolve
@@ -34,12 +34,23 @@ class Target:
 
 def check_same_target(output: str, release: Release, wanted: Target) -> None:
     """A service that follows `output` would otherwise get scores of another meaning, without a word."""
-    if release.label is None:
-        published = Target.of_statistics(Statistics.load(resolve(output, release.model)))
-    else:
-        published = Target(release.label, tuple(release.positive))
+    published = _target_of(output, release)
     if published and published != wanted:
         raise InputError(
             f"The releases in {output} predict {published}, but this model would predict {wanted}. "
             "Choose another `output` for it, or correct `label` and `positive`."
         )
+
+
+def _target_of(output: str, release: Release) -> Target | None:
+    """A release of format 1 tells it only through its statistics. If both copies are lost, a new model may follow."""
+    if release.label is not None:
+        return Target(release.label, tuple(release.positive))
+    for folder in (release.bundle, release.model):
+        try:
+            return Target.of_statistics(Statistics.load(resolve(output, folder)))
+        except ForbiddenError:
+            raise
+        except InputError:
+            continue
+    return None

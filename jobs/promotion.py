@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fieldwise.bundle import Bundle
-from fieldwise.errors import FieldwiseError, GateError, InputError, listing
+from fieldwise.errors import FieldwiseError, GateError, InputError
 from fieldwise.releases import WITHDRAWN, WITHOUT_FILES, Release, Releases, change_releases, current_of, with_current
-from fieldwise.shortfall import LEVEL, Comparison
 from fieldwise.stages import Stage, key_of, relative
 from fieldwise.target import Target, check_same_target
 from jobs.audit import audit_bundle
 from jobs.gate import packed_from
-from jobs.incumbent import Incumbent, NotComparableError, compare
+from jobs.incumbent import Incumbent
+from jobs.standing import PROMOTION, Standing, judge_standing
 from jobs.verdicts import GateResult, describe_verdict, ensure_verdict, summarise_gates
 from jobs.workspace import Workspace
 
@@ -74,36 +74,26 @@ class Promotion:
         """Apply the gates after training, and publish. `earlier` are those before it, of which some are `accepted`."""
         audit = audit_bundle(self.workspace.config.output, bundle, reuse=True, shards=model.shards)
         candidate = self._release(model, bundle, audit["report"])
-        results = [*earlier, GateResult.of(PARITY, audit), *self._judge_alone(model)]
         current = self.incumbent.release if self.incumbent else None
-        details: dict[str, Any] = {"current_metrics": None, "difference": None, "notes": []}
-
+        standing = Standing()
         if current and is_same_model(current, candidate):
             accepted = {*accepted, *current.overruled}  # a scheduler's retry must not raise an alarm that was answered
             if self.workspace.cycle:
-                details["current_metrics"] = model.manifest["metrics"]["valid"]
+                standing = Standing(current_metrics=model.manifest["metrics"]["valid"])
         elif self.incumbent and audit["passed"]:
-            candidate = replace(candidate, shortfall=self.incumbent.release.shortfall)
-            try:
-                comparison = compare(self.workspace, self.incumbent, bundle, model.shards, has_source)
-            except NotComparableError as reason:
-                details["notes"] = [f"The model was not compared with the current one: {reason}."]
-            else:
-                results.append(self._judge_against(self.incumbent.release, comparison))
-                details = _describe_comparison(comparison)
-                candidate = replace(candidate, shortfall=comparison.shortfall_after(candidate.shortfall))
-        for note in details["notes"]:
+            standing = judge_standing(self.workspace, self.releases, self.incumbent, bundle, model.shards, has_source)
+        for note in standing.notes:
             log.warning("%s", note)
 
+        results = [*earlier, GateResult.of(PARITY, audit), *self._judge_alone(model), *standing.results]
         failed = {result.gate for result in results if not result.passed}
         overruled = sorted((failed if self.force else failed.intersection(accepted)) - {PARITY})
-        if "promotion" in overruled:
-            candidate = replace(candidate, shortfall={})  # a person has accepted those losses
-        summary = audit | details | summarise_gates(results, overruled)
+        summary = audit | standing.summary() | summarise_gates(results, overruled)
         summary |= {"bundle": bundle.folder, "backfill": self.is_backfill}
         if not (summary["passed"] and publishing):
             return summary | {"published": False}
-        candidate = replace(candidate, forced=self.force, overruled=overruled)
+        shortfall = {} if PROMOTION in overruled else standing.shortfall  # a person has accepted those losses
+        candidate = replace(candidate, forced=self.force, overruled=overruled, shortfall=shortfall)
         return summary | {"published": publish(self.workspace.config.output, candidate, self)}
 
     def _release(self, model: "StoredModel", bundle: Bundle, report: str) -> Release:
@@ -138,33 +128,11 @@ class Promotion:
 
             return judge_calibration(metrics, model.shards, factor, folder)
 
+        output, inputs = self.workspace.config.output, (key_of(model.folder), metrics, factor)
         return [
-            ensure_verdict(gate, self._stage(gate, key_of(model.folder), metrics, factor), judge)
+            ensure_verdict(gate, Stage(output, "promotions", FORMAT_VERSION, gate, *inputs), judge)
             for gate, judge in (("skill", skill), ("calibration", calibration))
         ]
-
-    def _judge_against(self, current: Release, comparison: Comparison) -> GateResult:
-        settings = self.workspace.config.gate_limits
-
-        def judge(folder: str) -> "Verdict":
-            from expectations.promotion import judge_candidate
-
-            return judge_candidate(comparison, current, settings, folder)
-
-        inputs = (asdict(comparison), current.shortfall, current.valid_auc, settings.model_dump())
-        return ensure_verdict("promotion", self._stage("promotion", *inputs), judge)
-
-    def _stage(self, *inputs: Any) -> Stage:
-        return Stage(self.workspace.config.output, "promotions", FORMAT_VERSION, *inputs)
-
-
-def _describe_comparison(comparison: Comparison) -> dict[str, Any]:
-    lost = comparison.lost_fields
-    return {
-        "current_metrics": comparison.current,
-        "difference": {metric: found.describe(LEVEL) for metric, found in comparison.differences.items()},
-        "notes": [f"The rows lack {listing(lost)}, which the current model took as missing."] if lost else [],
-    }
 
 
 def describe_gates(result: dict[str, Any]) -> str:
@@ -183,13 +151,9 @@ def describe_gates(result: dict[str, Any]) -> str:
     for gate in (gate for gate in others if not gate["passed"]):
         head, *causes = describe_verdict(f"Gate {gate['gate']}", gate)
         lines += [f"{head}, and was overruled" if gate["gate"] in result["overruled"] else head, *causes]
-    state = (
-        "published"
-        if result["published"]
-        else "a backfill, so not published"
-        if result["backfill"]
-        else "not published"
-    )
+    state = "published" if result["published"] else "not published"
+    if result["backfill"] and not result["published"]:
+        state = "a backfill, so not published"
     return "\n".join([*lines, f"Report: {result['report']}", f"Bundle: {result['bundle']} ({state})"])
 
 

@@ -17,7 +17,7 @@ def summarise(output: str, releases: Releases) -> dict[str, Any]:
     def line(release: Release) -> dict[str, Any]:
         return (
             {key: getattr(release, key) for key in ("number", "status", "stats_id", "valid_auc")}
-            | {key: getattr(release, key) for key in ("label", "positive", "forced", "overruled")}
+            | {key: getattr(release, key) for key in ("label", "positive", "forced", "overruled", "shortfall")}
             | {key: resolve(output, getattr(release, key)) for key in ("bundle", "model", "report")}
             | {"newest_day": release.newest_day and str(release.newest_day)}
             | {"published_at": release.published_at.isoformat(timespec="seconds")}
@@ -44,4 +44,6 @@ def _remark(release: dict[str, Any]) -> str:
     remarks = ["forced"] if release["forced"] else []
     if release["overruled"]:
         remarks.append(f"overruled {', '.join(release['overruled'])}")
+    if shortfall := release["shortfall"].get("auc"):
+        remarks.append(f"AUC {-shortfall['value']:+.4f} since release {shortfall['since']}")
     return f"  ({'; '.join(remarks)})" if remarks else ""

@@ -9,9 +9,9 @@ from fieldwise.paired import Difference
 from fieldwise.releases import Release
 from fieldwise.settings import GateSettings
 from fieldwise.shards import RowLayout, ShardFile, Shards
-from fieldwise.shortfall import Comparison
+from fieldwise.shortfall import Comparison, shortfall_after
 
-CURRENT = Release("bundle", "id", "model", "report", valid_auc=0.75)
+CURRENT = Release("bundle", "id", "model", "report", valid_auc=0.75, number=1)
 ROWS = 100_000
 
 
@@ -64,11 +64,19 @@ def test_small_losses_add_up_until_a_gain_makes_up_for_them(tmp_path):
     loss, current, verdicts = comparison(-0.004, 0.0025), CURRENT, []
     for night in range(3):
         verdicts.append(judge_candidate(loss, current, GateSettings(), str(tmp_path / str(night))))
-        current = replace(current, shortfall=loss.shortfall_after(current.shortfall))
+        current = replace(current, shortfall=shortfall_after(loss, current, GateSettings()), number=night + 2)
 
     assert [verdict.passed for verdict in verdicts] == [True, True, False]
-    assert "the losses in AUC add up to 0.0120" in verdicts[-1].causes["(promotion)"]
-    assert comparison(0.013, 0.0025).shortfall_after(current.shortfall) == {}
+    assert "since release 1, the losses in AUC add up to 0.0120" in verdicts[-1].causes["(promotion)"]
+    assert shortfall_after(comparison(0.013, 0.0025), current, GateSettings()) == {}
+
+
+def test_a_loss_that_a_wider_limit_once_allowed_stops_no_later_model(tmp_path):
+    allowed = shortfall_after(comparison(-0.03, 0.002), CURRENT, GateSettings(max_auc_drop=0.05))
+    current = replace(CURRENT, shortfall=allowed, number=2)
+
+    assert allowed["auc"]["value"] == 0.03
+    assert judge_candidate(comparison(-0.001, 0.002), current, GateSettings(), str(tmp_path)).passed
 
 
 def test_beating_a_model_that_now_ranks_backwards_is_no_gain(tmp_path):

@@ -48,6 +48,10 @@ def test_a_table_of_format_1_tells_its_label_and_takes_a_new_release(tmp_path):
     with pytest.raises(InputError, match="predict 'y', but this model would predict 'bought'"):
         check_same_target(output, old, Target("bought"))
 
+    shutil.rmtree(f"{output}/models")
+    with pytest.raises(InputError, match="predict 'y'"):
+        check_same_target(output, old, Target("bought"))
+
     new = Release("bundle", "id", "model", "report", 0.7, label="y", forced=True, overruled=["skill"])
     written = change_releases(output, lambda releases: with_current(releases, new))
     assert read_releases(output) == written

@@ -15,6 +15,7 @@ from fieldwise import InputError, Scorer
 from fieldwise.errors import GateError
 from fieldwise.releases import read_releases
 from jobs.run import describe
+from jobs.status import describe as describe_status
 from tests.helpers import QUICK, by_split, command, run_job, snapshot_of, write_config
 from tests.serving import replaced
 
@@ -238,6 +239,20 @@ def test_a_limit_that_the_user_gave_holds_and_the_loss_is_carried_on(first, conf
 
     assert [promote(limit)["published"] for limit in (drop - 0.001, drop + 0.001)] == [False, True]
     assert read_releases(str(config.with_name("out")))[-1].shortfall["auc"]["value"] == pytest.approx(drop)
+
+
+def test_small_losses_are_held_together_to_the_release_before_them(first, config):
+    """The first step loses a part of one field's signal, and the second the rest."""
+    drop = -first[2]["difference"]["auc"]["value"]
+    limits = f"gates={{max_auc_drop: {0.9 * drop}, max_logloss_rise: 1}}"
+    rows = ROWS.append_column("sign", pc.sign(ROWS["x1"]))
+    assert run_on(rows, config, "numeric=[x0, sign]", limits)["published"]
+    assert "since release 1" in describe_status(run_job("status", config))
+
+    result = run_job("run", config, "source.path=new.parquet", WEAKER, limits)
+
+    assert -0.9 * drop < result["difference"]["auc"]["value"] < 0
+    assert "and release 1's" in result["causes"]["(promotion)"]
 
 
 def test_force_passes_over_neither_parity_nor_another_outputs_bundle(first, config):
