@@ -56,14 +56,21 @@ def run(workspace: Workspace, dry_run: bool = False, keep: int = 3, hours: float
 
 
 def _kept(releases: Releases, keep: int, cutoff: datetime) -> list[Release]:
-    """The current one, its parent (which a rerun of its day starts from), the last `keep`, and any recent ones."""
+    """The current one, the last `keep`, any recent ones, and those that the next run may need.
+
+    A rerun of the current one's day starts from its parent. Without a window, a candidate is also compared with the
+    release before a series of losses.
+    """
     usable = [release for release in releases if release.status in (CURRENT, EARLIER)]
     parents = {release.parent for release in usable if release.status == CURRENT}
+    undated = [release for release in usable if release.status == CURRENT and not release.newest_day]
+    before_losses = {shortfall["since"] for release in undated for shortfall in release.shortfall.values()}
     return [
         release
         for release in releases
         if release.status == CURRENT
         or release.model in parents
+        or release.number in before_losses
         or release in usable[-keep:]
         or release.published_at > cutoff
     ]
