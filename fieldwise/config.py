@@ -182,7 +182,7 @@ def _located(source: SourceSettings, folder: str, output: str) -> SourceSettings
     if source.path is None:
         return source
     path = storage.absolute(source.path, folder)
-    if storage.contains(path, output) or _matches_results(path, output):
+    if is_read_as_data(path, output, SAMPLE_RESULTS):
         raise InputError(
             f"`output` {output} lies within the source, where it would be read as data or removed by VACUUM. "
             "Put it beside the source."
@@ -190,8 +190,10 @@ def _located(source: SourceSettings, folder: str, output: str) -> SourceSettings
     return source.model_copy(update={"path": path})
 
 
-def _matches_results(pattern: str, output: str) -> bool:
-    """Whether a pattern would match `output`, a folder that holds it, or what the jobs write there."""
+def is_read_as_data(pattern: str, output: str, written: Sequence[str]) -> bool:
+    """Whether a path or pattern takes in `output`, a folder that holds it, or files like those `written` there."""
+    if storage.contains(pattern, output):
+        return True
     parts = pattern.split("/")
     first = next((index for index, part in enumerate(parts) if has_magic(part)), None)
     if first is None:
@@ -205,7 +207,7 @@ def _matches_results(pattern: str, output: str) -> bool:
     if any(part.startswith((".", "_")) and "=" not in part for part in inner.parts):
         return False  # hidden folders are not read
     wanted = re.compile(glob_translate("/".join(parts[first:])))
-    results = [inner / result for result in SAMPLE_RESULTS]
+    results = [inner / result for result in written]
     return any(wanted.match(str(path)) for result in results for path in (result, *result.parents[:-1]))
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fieldwise import storage
 from fieldwise.bundle import Bundle
+from fieldwise.config import is_read_as_data
 from fieldwise.errors import InputError, NotReadyError
 from jobs.workspace import Workspace
 
@@ -29,7 +30,7 @@ def write_for_rows(
 
     config, input, output = workspace.config, storage.absolute(input), storage.absolute(output)
     for name, path in (("--input", input), ("source", config.source.path)):
-        if path and storage.contains(path, output):
+        if path and is_read_as_data(path, output, ["part-00000.snappy.parquet"]):
             raise InputError(
                 f"--output {output} lies within the {name}, where it would be read as data. Put it beside."
             )
