@@ -24,7 +24,7 @@ _EXTRA_WITH |= dict.fromkeys(("torch", "onnx", "onnxscript", "numba", "scipy", "
 @without_instance_metadata()
 def execute(name: str, work: Callable[[], Any], as_json: bool, result_file: str | None) -> None:
     # Java, Horovod and Petastorm all print to standard output, so the real one is set aside for the result.
-    stdout = os.fdopen(os.dup(1), "w")
+    stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")  # names may not fit the locale
     os.dup2(2, 1)
     log_progress()
     signals = SignalWatch()

@@ -1,6 +1,7 @@
 """`init` reads whatever `stats` reads, and takes no number or date for a category."""
 
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from deltalake import write_deltalake
 
 from fieldwise import InputError
 from jobs import init
-from tests.helpers import run_job
+from tests.helpers import command, run_job
 from tests.sources import assert_read_as, numbered
 
 _random = np.random.default_rng(0)
@@ -157,3 +158,13 @@ def test_odd_parquet_columns_are_left_out_and_the_config_runs(spark, tmp_path):
 
     assert set(result["left_out"]) == {"wait", "at", "code"}
     assert list(run_job("stats", result["config"])["numeric"]) == ["x"]
+
+
+def test_a_name_that_the_locale_cannot_print_is_escaped(tmp_path):
+    (tmp_path / "clicks.csv").write_text("x,Größe,y\n" + "".join(f"{row % 7},,{row % 2}\n" for row in range(100)))
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    done = command("init", "clicks.csv", "--label", "y", cwd=tmp_path, env=os.environ | ascii_only)
+
+    assert done.returncode == 0, done.stderr
+    assert r"Left out: Gr\xf6\xdfe" in done.stdout
