@@ -73,7 +73,8 @@ def _limit(expected: Forecast, rows: int, factor: float, direction: int) -> floa
 
 def _references(day: date, days: Days) -> Days:
     """The nearest days. One that lies far from most of them widens no limit, although a person has accepted it."""
-    nearest = sorted(days, key=lambda other: (abs(other - day), other))[:RECENT_DAYS]
+    others = [other for other in days if other != day] or [day]  # a corrected day need not be like its old self
+    nearest = sorted(others, key=lambda other: (abs(other - day), other))[:RECENT_DAYS]
     middle = median_low(days[other].log_odds for other in nearest)
 
     def is_ordinary(count: LabelCount) -> bool:

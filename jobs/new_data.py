@@ -29,7 +29,7 @@ def judge_days(cycle: Cycle, incumbent: Incumbent | None, fields: FieldPlan | St
     """Not only the newest day: a bad one that was stopped yesterday would be trained on today."""
     counts = {day: LabelCount(listed.rows, cycle.positives[day]) for day, listed in cycle.days.items()}
     new = {day: count for day, count in counts.items() if day not in cycle.known_days}
-    trusted = _earlier_counts(cycle) | {day: counts[day] for day in cycle.known_days}
+    trusted = _recorded_counts(cycle) | {day: counts[day] for day in cycle.known_days}
     results = _judge_rates(cycle.config, check_days(new, trusted, cycle.config.gates.label_rate_factor))
     if incumbent:
         results += [result for day in new for result in _judge_drift(cycle, incumbent, fields, day)]
@@ -62,8 +62,8 @@ def describe_refusal(results: list[GateResult]) -> str:
     return " ".join([*findings[:3], remedy])
 
 
-def _earlier_counts(cycle: Cycle) -> dict[date, LabelCount]:
-    """Of the days before the window, as the releases recorded them."""
+def _recorded_counts(cycle: Cycle) -> dict[date, LabelCount]:
+    """As the releases recorded them. So days that are all rewritten with one fault cannot vouch for each other."""
     settings = cycle.window.settings
     first = max(cycle.newest_day - timedelta(RECENT_DAYS), settings.since or date.min)
     counts = {}
@@ -72,7 +72,7 @@ def _earlier_counts(cycle: Cycle) -> dict[date, LabelCount]:
             continue
         for text, record in release.days.items():
             day = date.fromisoformat(text)
-            if "positives" in record and first <= day < min(cycle.days) and day not in settings.skip:
+            if "positives" in record and first <= day <= cycle.newest_day and day not in settings.skip:
                 counts[day] = LabelCount(record["rows"], record["positives"])
     return counts
 

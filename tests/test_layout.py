@@ -27,7 +27,7 @@ def imports_of(path):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_folder_imports_only_from_those_above_it(layer):
     barred = {*LAYERS[LAYERS.index(layer) + 1 :], "tests", "benchmarks", "pickle", *NEVER.get(layer, ())}
-    found = {path.name: barred & set(imports_of(path)) for path in (ROOT / layer).rglob("*.py")}
+    found = {str(path): barred & set(imports_of(path)) for path in (ROOT / layer).rglob("*.py")}
 
     assert found
     assert {name: wrong for name, wrong in found.items() if wrong} == {}

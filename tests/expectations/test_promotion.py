@@ -32,6 +32,7 @@ def comparison(auc, error, current_auc=0.75):
     [
         (0.6, 0.32, shards_with(), True),  # the mean's log loss is 0.3251
         (0.6, 0.33, shards_with(), False),
+        (0.48, 0.32, shards_with(), False),
         (0.503, 0.32, shards_with(), False),  # chance reaches 0.506
         (0.6, 0.33, shards_with(train_rate=0.15), True),  # that mean's is 0.3360
         (0.6, 0.33, shards_with(train_rate=0.5, keep_negatives=1 / 9), False),

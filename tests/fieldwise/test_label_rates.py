@@ -28,6 +28,11 @@ def test_two_bad_days_after_four_good_ones_are_both_named(rate, is_first_night):
     assert (unusual(good | bad, {}) if is_first_night else unusual(bad, good)) == ["09", "10"]
 
 
+def test_rewritten_days_are_held_to_the_other_days_as_they_were():
+    assert unusual(days([0.05] * 3), days([0.1] * 3)) == ["05", "06", "07"]
+    assert unusual(days([0.1], first=5), days([0.1] * 5 + [0.05])) == []
+
+
 def test_a_weekday_is_held_to_its_own_rate():
     weeks = days(([0.1] * 5 + [0.2] * 2) * 2 + [0.1] * 5)
 

@@ -1,4 +1,4 @@
-"""Where `output` may lie, and what it may be used for."""
+"""Where `output` may lie, and what may be published there."""
 
 import shutil
 
@@ -33,6 +33,14 @@ def test_a_pattern_that_would_read_the_output_is_refused(tmp_path, path, output)
 @pytest.mark.parametrize("path", ["data/*.parquet", "data/day=*", "data/*/*.csv", "data/**/*.csv", "other/*"])
 def test_a_pattern_that_matches_no_result_may_lie_beside_the_output(tmp_path, path):
     assert load_config(write_config(tmp_path, source=path, output="data/out")).output == f"{tmp_path}/data/out"
+
+
+def test_a_limit_under_window_holds_unless_gates_has_it_too(tmp_path):
+    config = write_config(tmp_path, split={}, window={"time": "ts", "days": 3, "max_auc_drop": 0})
+
+    assert load_config(config).gate_limits.max_auc_drop == 0
+    with pytest.raises(InputError, match="under both `gates` and `window`"):
+        load_config(config, ["gates.max_auc_drop=0.01"])
 
 
 def test_the_same_label_may_be_spelt_in_other_ways():

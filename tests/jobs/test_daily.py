@@ -1,5 +1,6 @@
 """A week of nightly runs on a synthetic Delta table."""
 
+import json
 import re
 import shutil
 from datetime import date, datetime, timedelta
@@ -17,7 +18,7 @@ from fieldwise.errors import GateError, NotReadyError
 from fieldwise.shards import Shards
 from fieldwise.stages import read_manifest
 from jobs.run import describe
-from tests.helpers import command, read_delta, run_job, snapshot_of, write_config
+from tests.helpers import ROOT, command, read_delta, run_job, snapshot_of, write_config
 from tests.serving import replaced
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -236,6 +237,32 @@ def test_a_day_that_lost_its_clicks_is_stopped_before_training_until_a_person_ac
     assert (current["newest_day"], current["forced"]) == ("2026-03-12", True)
     assert {"label_rate", "calibration"} <= set(current["overruled"])
     assert nights.night(12, *LAST_SETTINGS)["published"]  # a scheduler's retry
+
+
+def test_days_that_are_all_rewritten_with_half_of_their_clicks_are_stopped(week, copy):
+    rows = read_delta(week.source)
+    halved = replaced(rows, y=rows["y"].to_numpy() & (np.arange(len(rows)) % 2 == 0))
+    write_deltalake(copy.source, halved)
+
+    night = copy.night(11, *LAST_SETTINGS, "source.path=clicks", "window.since=2026-03-08")
+
+    assert (night["failed_gates"], night["day"]) == (["label_rate"], "2026-03-08")
+
+
+def test_a_release_of_format_1_is_followed_and_compared_with(tmp_path):
+    stored = ROOT / "tests/formats/1"
+    settings = json.loads((stored / "expected.json").read_text())["config"] | {"train": SETTINGS["train"]}
+    nights = Week(write_config(tmp_path, **settings).parent)
+    shutil.copytree(stored / "output", nights.output)
+    for day in (3, 4, 5, 6):
+        rows = day_of_clicks(day).append_column("user", pa.array(np.arange(ROWS) % 11))
+        write_deltalake(nights.source, rows, mode="append")
+
+    night = nights.night(6)
+
+    assert (night["published"], night["current"]["number"], night["current"]["label"]) == (True, 2, "y")
+    assert night["warm_start"]["prediction_shift"]["max"] < 1e-6
+    assert night["current_metrics"]["rows"] == ROWS
 
 
 def test_a_day_with_every_row_twice_is_named(week, tmp_path):
