@@ -1,9 +1,10 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(file < .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 JAVA := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/java,java)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 # On a GPU host, the Python that has its PyTorch. Nothing is installed into it.
-GPU = $(or $(GPU_PYTHON),$(wildcard $(BIN)/python),$(PYTHON)) -m
+GPU = $(or $(GPU_PYTHON),$(wildcard $(BIN)/python),python3) -m
 DEVICE ?= cuda
 KIT ?= gpu-kit
 CUDA_HOME ?= /usr/local/cuda
@@ -94,12 +95,12 @@ needs-chromium:
 	  { echo "Missing: Chromium, in which the tests open the reports. Install it."; exit 1; }
 
 needs-python:
-	@$(PYTHON) -c 'import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \
-	  { echo "Missing: Python 3.11 or later, with its venv module. Install it, or run make PYTHON=/path/to/python."; exit 1; }
+	@$(PYTHON) -c 'import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 14))' 2>/dev/null || \
+	  { echo "Missing: Python $(PYTHON_VERSION), with its venv module. Install it, or run make PYTHON=/path/to/python."; exit 1; }
 
 needs-java:
-	@"$(JAVA)" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || \
-	  { echo "Missing: Java 17 or later, which Spark needs. Install it, or set JAVA_HOME."; exit 1; }
+	@"$(JAVA)" -version 2>&1 | grep -Eq 'version "(2[5-9]|[3-9][0-9])' || \
+	  { echo "Missing: Java 25 or later, which Spark needs. Install it, or set JAVA_HOME."; exit 1; }
 
 needs-compiler: needs-python
 	@command -v $(CXX) >/dev/null || \

@@ -18,7 +18,7 @@ from benchmarks.local_shards import write_local_shards
 from benchmarks.real_data import DATASETS
 from fieldwise.shards import SPLITS
 
-PYTHONS = ("3.11", "3.12", "3.13")
+PYTHONS = ("3.12", "3.13", "3.14")  # GPU images bring their own Python, which is often older than ours
 PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
 MOST_BYTES = 40_000_000
 

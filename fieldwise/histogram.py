@@ -2,7 +2,7 @@
 
 import math
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +12,18 @@ FINEST_RANGE = 0.5
 FINE_BINS = 1 << 20
 
 Floats = NDArray[np.float64]
-Array = TypeVar("Array", bound=Any)  # of the `library` that is passed beside it: NumPy, or torch on any device
 
 
-def logit_bins(offsets: Array, bins: int, library: ModuleType = np) -> Array:
+# An `Array` is of the `library` that is passed beside it: NumPy, or torch on any device.
+def logit_bins[Array: Any](offsets: Array, bins: int, library: ModuleType = np) -> Array:
     """`offsets` are logits less the typical one. The grid is finest there, where most rows lie."""
     position = library.asinh(offsets / FINEST_RANGE) / math.asinh(LOGIT_RANGE / FINEST_RANGE)
     return library.asarray(((position + 1) / 2 * bins).clip(0, bins - 1), dtype=library.int64)
 
 
-def row_terms(logits: Array, labels: Array, weights: Array, library: ModuleType = np) -> tuple[Array, Array, Array]:
+def row_terms[Array: Any](
+    logits: Array, labels: Array, weights: Array, library: ModuleType = np
+) -> tuple[Array, Array, Array]:
     """What each row adds to the `rows`, `loss` and `predicted` of `metrics_of`."""
     zeros = library.zeros_like(logits)
     losses = library.logaddexp(zeros, logits) - labels * logits

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from glob import has_magic
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -16,8 +15,6 @@ from fieldwise.settings import StatisticsSettings
 from fieldwise.transform import MissingRule
 
 MAX_FIELDS = 10_000
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ def matching(pattern: str, names: Collection[str], key: str) -> list[str]:
     raise InputError(f"`{key}` has {pattern!r}, which matches no column. {did_you_mean(pattern, map(str, names))}")
 
 
-def per_field(settings: Mapping[str, T], names: Collection[str], key: str) -> dict[str, T]:
+def per_field[T](settings: Mapping[str, T], names: Collection[str], key: str) -> dict[str, T]:
     """Settings by name or pattern, as settings by name. The most specific entry wins."""
     return {name: settings[pattern] for pattern, own in matching_in_order(settings, names, key) for name in own}
 

@@ -4,7 +4,7 @@ import codecs
 import re
 from datetime import UTC, date, datetime, time
 from types import NoneType
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -25,8 +25,9 @@ from fieldwise.errors import InputError, did_you_mean
 MAX_VOCABULARY = 10_000_000
 MAX_DAYS = 400
 
-T = TypeVar("T")
-OneOrMore = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
+type OneOrMore[T] = Annotated[
+    list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
 Character = Annotated[str, BeforeValidator(lambda v: "\t" if v == "\\t" else v), Field(pattern=r"^[\t -~]$")]
 Limit = Annotated[float, Field(gt=0)] | None
 Allowance = Annotated[float, Field(ge=0)] | None
@@ -80,10 +81,7 @@ class Section(BaseModel):
         return given
 
 
-S = TypeVar("S", bound=BaseModel)
-
-
-def validated(section: type[S], given: Any, key: str = "") -> S:
+def validated[S: BaseModel](section: type[S], given: Any, key: str = "") -> S:
     """`given` as a section, or one error that names the key."""
     try:
         return section.model_validate(given)

@@ -10,7 +10,7 @@ import re
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from fieldwise import leases, storage
 from fieldwise.errors import DamagedError, FieldwiseError, ForbiddenError, InputError
@@ -24,7 +24,6 @@ _SIZES = "file_sizes"
 # Files that copying, Delta or Great Expectations may drop or rewrite, and that no job reads again.
 _UNCHECKED = re.compile(r"(^|/)(\.|gx/|table/|_delta_log/|_SUCCESS$)")
 
-Opened = TypeVar("Opened")
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +41,11 @@ class Stage:
         """
         return [folder for folder, _ in self._whole_attempts(check)]
 
-    def reuse(self, open_result: Callable[[str], Opened]) -> Opened | None:
+    def reuse[Opened](self, open_result: Callable[[str], Opened]) -> Opened | None:
         """The first finished attempt that opens without an InputError."""
         return next((opened for _, opened in self._whole_attempts(open_result)), None)
 
-    def _whole_attempts(self, open_result: Callable[[str], Opened]) -> Iterator[tuple[str, Opened]]:
+    def _whole_attempts[Opened](self, open_result: Callable[[str], Opened]) -> Iterator[tuple[str, Opened]]:
         being_removed = leases.claim(self.output, self.key)
         return _open_whole(_attempts(self.root, self.key, being_removed), open_result)
 
@@ -71,7 +70,7 @@ def _attempts(root: str, key: str, without: Collection[str] = ()) -> list[str]:
     return [f"{root}/{name}" for name in storage.children(root) if name.startswith(key) and name not in without]
 
 
-def _open_whole(folders: list[str], open_result: Callable[[str], Opened]) -> Iterator[tuple[str, Opened]]:
+def _open_whole[Opened](folders: list[str], open_result: Callable[[str], Opened]) -> Iterator[tuple[str, Opened]]:
     damage: list[InputError] = []
     any_whole = False
     for folder in filter(is_finished, folders):

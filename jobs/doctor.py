@@ -13,8 +13,6 @@ from fieldwise import s3
 from fieldwise.config import Config, load_config
 from fieldwise.errors import FieldwiseError, InputError
 
-OLDEST_JAVA = 17
-
 
 def run(config: str | None = None, overrides: list[str] | None = None, fetch: bool = False) -> dict[str, Any]:
     settings = load_config(config, overrides or ()) if config else None
@@ -70,7 +68,7 @@ def _package(name: str, extra: str, module: str | None = None) -> str:
 
 
 def _java() -> str:
-    from pipelines.jars import find_java
+    from pipelines.jars import OLDEST_JAVA, find_java
 
     java = find_java()
     found = re.search(

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from fieldwise.errors import FieldwiseError, InputError
 
+OLDEST_JAVA = 25
+
 log = logging.getLogger(__name__)
 
 
@@ -19,7 +21,8 @@ def find_java() -> str:
     if java := shutil.which(os.path.join(home, "bin", "java") if home else "java"):
         return java
     raise InputError(
-        f"Spark needs Java 17 or later, and there is none {f'in JAVA_HOME ({home})' if home else 'on the PATH'}. "
+        f"Spark needs Java {OLDEST_JAVA} or later, and there is none "
+        f"{f'in JAVA_HOME ({home})' if home else 'on the PATH'}. "
         "Install it, or train from ready shards with `fieldwise train --shards`."
     )
 

@@ -19,7 +19,7 @@ from fieldwise import errors, s3
 from fieldwise.errors import FieldwiseError, InputError, StorageError
 from fieldwise.processes import child_ids, end_children
 from fieldwise.settings import SparkSettings
-from pipelines.jars import delta_jars, find_java, s3_jars
+from pipelines.jars import OLDEST_JAVA, delta_jars, find_java, s3_jars
 
 _EVERYWHERE = {
     "spark.app.name": "fieldwise",
@@ -85,7 +85,8 @@ def start_spark(settings: SparkSettings, uses_s3: bool = False) -> SparkSession:
         failure = f"Spark did not start: {root_cause(error)}."
         if _CLUSTER_AWAY.search(str(error)):
             raise FieldwiseError(f"{failure} Check that `spark.master` is up.") from error
-        raise InputError(f"{failure} Check `spark.master`, `spark.conf`, and that Java is 17 or later.") from error
+        remedy = f"Check `spark.master`, `spark.conf`, and that Java is {OLDEST_JAVA} or later."
+        raise InputError(f"{failure} {remedy}") from error
 
 
 def _start_context(conf: dict[str, Any]) -> None:

@@ -61,7 +61,7 @@ def test_the_published_protocol_has_18_encoders_9_backbones_and_5_seeds():
 
 @pytest.mark.parametrize(
     ("target", "setting", "named"),
-    [("demo", "JAVA_HOME=/nowhere", "Java 17"), ("demo", "PYTHON=nothing", "Python"), ("test", "CXX=nothing", "C++")],
+    [("demo", "JAVA_HOME=/nowhere", "Java 25"), ("demo", "PYTHON=nothing", "Python"), ("test", "CXX=nothing", "C++")],
 )
 def test_make_names_what_is_missing(target, setting, named):
     made = subprocess.run(["make", target, setting], cwd=ROOT, capture_output=True, text=True)

@@ -136,4 +136,4 @@ def test_a_job_that_needs_java_says_so(tmp_path):
     done = command("stats", write_config(tmp_path, source=click_log(10, 1), **ROLES), env=NO_JAVA)
 
     assert done.returncode == 2
-    assert "needs Java 17" in done.stderr
+    assert "needs Java 25" in done.stderr

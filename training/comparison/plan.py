@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from encoders import ENCODERS
 from fieldwise.config import Config
@@ -17,8 +17,6 @@ from training.model import resolve_settings
 DEFAULT_SCALING = "default"
 DEFAULT_ENCODERS = ("knots", "field", "quantile", "ple_b", "deer", "plr", "autodis")
 MAX_RUNS = 100_000
-
-C = TypeVar("C", bound=Component)
 
 
 class Cell(NamedTuple):
@@ -87,7 +85,7 @@ def _cold(config: Config) -> Config:
     return config.model_copy(update={"window": window})
 
 
-def _labelled(components: Sequence[C], key: str) -> dict[str, C]:
+def _labelled[C: Component](components: Sequence[C], key: str) -> dict[str, C]:
     """By name, or by name and options where a name is listed more than once."""
     counts = Counter(component.name for component in components)
     labelled = {
