@@ -20,8 +20,8 @@ COMPLETE_KINDS = tuple(kind for kind in KINDS if kind != "often_missing")  # the
 
 
 def in_rtdl_slots(steps: Tensor, bins: list[int]) -> Tensor:
-    """rtdl keeps a field's last bin in the last slot, and pads in the middle."""
-    orders = [[*range(own - 1), *range(own, steps.shape[1]), own - 1] for own in bins]
+    """rtdl keeps a field's last bin in the last slot, and pads in the middle, up to the most bins of any field."""
+    orders = [[*range(own - 1), *range(own, max(bins)), own - 1] for own in bins]
     return torch.stack([own[order] for own, order in zip(steps, orders, strict=True)])
 
 

@@ -75,7 +75,9 @@ def build_wheel(folder):
 def python_with_libraries(folder):
     """A path in a .pth file is not searched for further .pth files, such as the one that installs the checkout."""
     venv.create(folder, symlinks=True)
-    next(folder.glob("lib/*/site-packages")).joinpath("libraries.pth").write_text(sysconfig.get_path("purelib"))
+    libraries = Path(sysconfig.get_path("purelib"))
+    distutils = (libraries / "distutils-precedence.pth").read_text()  # setuptools' own, which Horovod needs
+    next(folder.glob("lib/*/site-packages")).joinpath("libraries.pth").write_text(f"{libraries}\n{distutils}")
     python = folder / "bin/python"
     assert subprocess.run([python, "-c", "import jobs"], cwd=folder, capture_output=True).returncode
     return python

@@ -65,7 +65,7 @@ def test_every_setting_encoder_and_backbone_is_documented():
     from training.backbones import BACKBONES
 
     schema = Config.model_json_schema()
-    names = {key for section in [schema, *schema["$defs"].values()] for key in section["properties"]}
+    names = {key for section in [schema, *schema["$defs"].values()] for key in section.get("properties", ())}
 
     assert [name for name in [*names, *ENCODERS, *BACKBONES] if not re.search(rf"`{name}`|\b{name}:", MANUAL)] == []
 

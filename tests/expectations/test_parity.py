@@ -32,6 +32,7 @@ def test_agreement_to_a_rounding_passes(tmp_path):
 
     assert (verdict.passed, verdict.failed_fields, verdict.rows_checked) == (True, [], 4)
     assert Path(verdict.data_docs).is_file()
+    assert sum(path.stat().st_size for path in Path(verdict.data_docs).parent.rglob("*")) < 1_500_000
 
 
 @pytest.mark.parametrize(

@@ -285,7 +285,7 @@ def test_any_of_arrows_layouts_is_read(scorer, encode, copies):
         np.array([1, 2], np.longdouble),
         range(1, 3),
     ],
-    ids=repr,
+    ids=["decimal32", "decimal256", "sparse", "big-endian", "long double", "range"],
 )
 def test_rare_kinds_of_numbers_are_read(column):
     assert Statistics.fit({"x": column}, ["x"])["x"].mean == 1.5

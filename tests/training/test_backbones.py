@@ -98,6 +98,7 @@ def test_every_encoder_trains_under_every_backbone(backbone):
         model = shaken(ClickModel(DIRTY_STATS, settings), by=0.02)
         learner = Learner(model, train, start_engine(train), DIRTY_LAYOUT, 64)
 
+        learner.step(words, total_weight=64)  # after it, running quantiles jump to those of these rows
         before = loss_of_step(learner, words)
         in_encoder = sum(weight.numel() for weight in model.encoder.parameters() if weight.requires_grad)
         first = 0 if model.numeric_terms is None else model.numeric_terms.numel()
