@@ -27,6 +27,7 @@ CALIBRATION_CELLS, CALIBRATION_BINS = 20_000_000, 20
 EFFECT_CELLS, EFFECT_ROWS = 50_000_000, (2, 256)
 EFFECT_BINS, EFFECT_TOKENS = 16, 12
 MANY_FIELDS, BINS_IF_MANY = 1000, 4
+FIELDS_AT_ONCE = 32
 CURVE_BINS = 32
 
 Floats = NDArray[np.float64]
@@ -72,19 +73,31 @@ class Insight:
         tried |= {name: _common_ids(field) for name, field in stats.categorical.items()}
         cells = len(tried) * sum(len(values) for values, _ in tried.values())
         count = min(int(np.clip(EFFECT_CELLS // max(cells, 1), *EFFECT_ROWS)), len(self.rows))
-        rows, effects = self.rows[np.linspace(0, len(self.rows) - 1, count).astype(int)], {}
-        for place, (name, (values, shares)) in enumerate(tried.items()):
-            if len(values) < 2:
-                continue
-            inputs, ids = self.layout.inputs_and_ids(np.tile(rows, (len(values), 1)))
-            if name in stats.numeric:
-                inputs[:, place] = narrow(values, stats[name].center).repeat(count)
-            else:
-                ids[:, place - stats.width] = values.repeat(count)
-            means = logits(self.model, inputs, ids).view(len(values), count).mean(dim=1).nan_to_num(0, 0, 0).numpy()
-            centred = means - np.average(means, weights=shares)
-            effects[name] = Effect(values, centred, float(np.average(centred**2, weights=shares)) ** 0.5)
+        rows = self.rows[np.linspace(0, len(self.rows) - 1, count).astype(int)]
+        varying = [(place, name) for place, name in enumerate(tried) if len(tried[name][0]) > 1]
+        effects = {}
+        for start in range(0, len(varying), FIELDS_AT_ONCE):
+            group = varying[start : start + FIELDS_AT_ONCE]
+            trials = [self._with_each_value(rows, place, name, tried[name][0]) for place, name in group]
+            inputs, ids = (np.concatenate(part) for part in zip(*trials, strict=True))
+            log_odds = logits(self.model, inputs, ids).view(-1, count).mean(dim=1).nan_to_num(0, 0, 0)
+            by_field = log_odds.split([len(tried[name][0]) for _, name in group])
+            for (_, name), means in zip(group, by_field, strict=True):
+                values, shares = tried[name]
+                centred = means.numpy() - np.average(means.numpy(), weights=shares)
+                effects[name] = Effect(values, centred, float(np.average(centred**2, weights=shares)) ** 0.5)
         return effects
+
+    def _with_each_value(
+        self, rows: NDArray[np.int32], place: int, name: str, values: NDArray[Any]
+    ) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        """The inputs and ids of `rows`, once for each of a field's values."""
+        inputs, ids = self.layout.inputs_and_ids(np.tile(rows, (len(values), 1)))
+        if name in self.stats.numeric:
+            inputs[:, place] = narrow(values, self.stats[name].center).repeat(len(rows))
+        else:
+            ids[:, place - self.stats.width] = values.repeat(len(rows))
+        return inputs, ids
 
     def encodings(self) -> dict[str, Encoding]:
         names, found = list(self.stats.numeric), dict[str, Encoding]()

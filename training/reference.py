@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from training.model import ClickModel
 
 CELLS_PER_CALL = 1 << 16
+MIN_ROWS_PER_CALL = 64  # an encoder builds its tables on each call, which outweighs a few rows
 LOGIT_TOLERANCE = 1e-4
 JITTER = 1e-6  # relative; about ten float32 roundings
 JITTER_DRAWS = 4
@@ -17,7 +18,7 @@ JITTER_DRAWS = 4
 
 @torch.no_grad()
 def logits(model: ClickModel, inputs: NDArray[np.float32], ids: NDArray[Any]) -> torch.Tensor:
-    step = max(1, CELLS_PER_CALL // (inputs.shape[1] + ids.shape[1]))
+    step = max(MIN_ROWS_PER_CALL, CELLS_PER_CALL // (inputs.shape[1] + ids.shape[1]))
     parts = zip(torch.tensor(inputs).split(step), torch.tensor(ids).split(step), strict=True)
     return torch.cat([model.logit(*part) for part in parts]).double()
 
