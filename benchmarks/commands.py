@@ -1,6 +1,7 @@
 """Each command as a user runs it, start-up included: its seconds, and the peak memory of its largest process.
 
 The synthetic inputs grow in rows and in fields, and include CSV and a field with millions of distinct values.
+Two more try the stated limits, and are meant for `--master 'local-cluster[2,1,1024]'`, whose executors are processes.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
@@ -29,6 +31,9 @@ INPUTS = {
     "csv": (200_000, 256),
     "ids": (6_000_000, 4),
 }
+AT_THE_LIMITS = {"widest": (20_000, 10_000), "vocabularies": (400_000, 4)}
+SIZES = INPUTS | AT_THE_LIMITS
+VOCABULARIES, VOCABULARY_SIZE = 40, 100_000
 JOBS = ("stats", "shards", "train", "export", "run", "score")  # after the others, `run` only audits and publishes
 
 
@@ -48,8 +53,17 @@ def measure(*arguments: object) -> str:
     return f"{time.perf_counter() - started:.1f} s, {memory} GB"
 
 
+def with_long_ids(rows: pa.Table) -> pa.Table:
+    """More fields, each of whose ids has 32 characters and occurs in several rows."""
+    for field in range(VOCABULARIES):
+        random = np.random.default_rng(field)
+        ids = pa.array([random.bytes(16).hex() for _ in range(VOCABULARY_SIZE)])
+        rows = rows.append_column(f"item{field}", ids.take(random.permutation(len(rows)) % VOCABULARY_SIZE))
+    return rows
+
+
 def write_input(kind: str, folder: Path) -> dict[str, object]:
-    rows, fields = INPUTS[kind]
+    rows, fields = SIZES[kind]
     write_click_log(folder, rows, fields, files=max(2, rows * fields // 32_000_000))
     for file in sorted(folder.iterdir()):
         if kind == "csv":
@@ -59,22 +73,26 @@ def write_input(kind: str, folder: Path) -> dict[str, object]:
             part = pq.read_table(file)
             items = np.random.default_rng(part["request_id"][0].as_py()).integers(0, 4_000_000, len(part))
             pq.write_table(part.append_column("item", pc.binary_join_element_wise("i", items.astype(str), "")), file)
-    ids = {"categorical": ["item"], "statistics": {"min_count": 1, "max_size": 10_000_000}} if kind == "ids" else {}
+        if kind == "vocabularies":
+            pq.write_table(with_long_ids(pq.read_table(file)), file)
+    every_id = {"categorical": ["item*"], "statistics": {"min_count": 1, "max_size": 10_000_000}}
+    ids = every_id if kind in ("ids", "vocabularies") else {}
     roles = {"label": "clicked", "key": ["request_id"], "numeric": ["n*"], "split": {"column": "split"}}
     return {"source": {"path": str(folder)}, "output": "out", "train": {"epochs": 1}, **roles, **ids}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--inputs", nargs="+", default=list(INPUTS), choices=list(INPUTS))
-    lines = []
-    for kind in parser.parse_args().inputs:
+    parser.add_argument("--inputs", nargs="+", default=list(INPUTS), choices=list(SIZES))
+    parser.add_argument("--master", default="local[*]")
+    arguments, lines = parser.parse_args(), []
+    for kind in arguments.inputs:
         with tempfile.TemporaryDirectory() as scratch:
             config, log = Path(scratch, "config.yaml"), Path(scratch, "log")
-            config.write_text(json.dumps(write_input(kind, log)))
+            config.write_text(json.dumps(write_input(kind, log) | {"spark": {"master": arguments.master}}))
             scoring = ("--input", log, "--output", Path(scratch, "scores"))
             cells = [measure(job, config, *scoring * (job == "score")) for job in JOBS]
-        lines.append([f"{kind}: {INPUTS[kind][0]:,} x {INPUTS[kind][1]:,}", *cells])
+        lines.append([f"{kind}: {SIZES[kind][0]:,} x {SIZES[kind][1]:,}", *cells])
         print(*lines[-1], sep=" | ", file=sys.stderr)
     print_lines("Seconds, and peak memory in Python / in Java", ["Input", *(f"`{job}`" for job in JOBS)], lines)
     print("fieldwise --help:", measure("--help"))

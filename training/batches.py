@@ -19,7 +19,7 @@ from training.transfer import allocate
 
 # Shards are shuffled as a whole already. Mixing a window of row groups makes the batches differ between epochs.
 WINDOW_BYTES = 24 << 20
-WINDOWS_AHEAD = max(2, THREADS // 2)  # a window holds three row groups, so every thread has one
+WINDOWS_AHEAD = THREADS  # with fewer, threads stand idle while the oldest window is finished
 
 Places = NDArray[np.int64]
 

@@ -102,6 +102,7 @@ def test_a_slow_reader_counts_as_waiting_only_while_the_gpu_has_nothing_to_do():
             yield torch.zeros(1)
 
     def waited(busy_cycles):
+        torch.cuda.synchronize()
         seconds = 0
         for _, wait in with_waits(slow_batches(), torch.device("cuda")):
             torch.cuda._sleep(busy_cycles)

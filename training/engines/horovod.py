@@ -26,6 +26,8 @@ LOOPBACK = "127.0.0.1"
 # A step on a GPU takes about as long as Horovod's default cycle of 1 ms, for which every exchange would wait.
 # With async completion, the stream waits for NCCL, and the host does not.
 GPU_SETTINGS = {"HOROVOD_CYCLE_TIME": "0.1", "HOROVOD_ENABLE_ASYNC_COMPLETION": "1"}
+# A step on a CPU is long, and a cycle of 1 ms would take a quarter of each core from it.
+CPU_SETTINGS = {"HOROVOD_CYCLE_TIME": "10"}
 
 
 class HorovodEngine(Engine):
@@ -35,9 +37,8 @@ class HorovodEngine(Engine):
         os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", "300")
         if "HOROVOD_RANK" not in os.environ:
             os.environ.setdefault("HOROVOD_GLOO_IFACE", "lo")
-        if count_gpus(device):
-            for name, value in GPU_SETTINGS.items():
-                os.environ.setdefault(name, value)
+        for name, value in (GPU_SETTINGS if count_gpus(device) else CPU_SETTINGS).items():
+            os.environ.setdefault(name, value)
         describe_build()
         hvd.init()
         self.rank, self.size, self.local_size = hvd.rank(), hvd.size(), hvd.local_size()
