@@ -99,16 +99,20 @@ def test_changing_the_test_labels_changes_no_choice(compared, tmp_path):
 
 def test_a_cell_whose_process_dies_is_reported_and_the_others_go_on(small_shards, tmp_path):
     shutil.copy(Path(__file__).with_name("own_parts.py"), tmp_path)
-    compare = {"encoders": ["own_parts:Deadly", "field"], "seeds": [0], "trials": 1, "parallel": 1}
+    compare = {"encoders": ["own_parts:Deadly", "quantile"], "seeds": [0], "trials": 1, "parallel": 1}
     config = write_config(tmp_path, **ROLES, compare=compare)
 
     done = command("compare", config, "--shards", small_shards.table, "--json")
 
     result = json.loads(done.stdout)
-    assert [(line["encoder"], line["failed"]) for line in result["ranking"]] == [("field", 0), ("own_parts:Deadly", 1)]
+    failures = [(line["encoder"], line["failed"]) for line in result["ranking"]]
+    assert failures == [("quantile", 0), ("own_parts:Deadly", 1)]
     assert "killed by signal 9" in result["failed"][0]["error"]
     assert sorted(read_delta(result["table"])["status"].to_pylist()) == ["done", "done", "failed", "failed"]
-    assert "killed by signal 9" in Path(result["report"]).read_text()
+    with opened(result["report"]) as page:  # also without `field`, which times are multiples of
+        assert "killed by signal 9" in page.text_content("main")
+        assert page.locator("#ranking tbody th").all_text_contents() == ["quantile", "own_parts:Deadly"]
+        assert page.locator(".js-plotly-plot").count() == 3
 
 
 def test_a_comparison_in_which_every_run_fails_is_an_error(small_shards, tmp_path):

@@ -16,6 +16,7 @@ from fieldwise.errors import GateError
 from fieldwise.releases import read_releases
 from jobs.run import describe
 from jobs.status import describe as describe_status
+from tests.browser import opened
 from tests.helpers import QUICK, by_split, command, run_job, snapshot_of, write_config
 from tests.serving import replaced
 
@@ -264,5 +265,8 @@ def test_force_passes_over_neither_parity_nor_another_outputs_bundle(first, conf
     result = run_job("promote", config, bundle=moved(first[2]["bundle"], config), force=True)
 
     assert (result["published"], result["failed_gates"], statuses(config)) == (False, ["parity"], ["current"])
+    with opened(result["report"]) as page:
+        card = page.locator(".card", has_text="Audit: failed")
+        assert card.locator("td").all_text_contents() == list(result["causes"].values())
     with pytest.raises(InputError, match="is not one of the bundles in"):
         run_job("promote", config, "output=other", bundle=first[1]["bundle"], force=True)
