@@ -18,11 +18,12 @@ from training.loop import Trainer
 from training.readers import load_reader
 
 ENGINES = ("ddp", "horovod")
+BATCH = 4096  # the default of any large table
 EPOCHS = 2  # the first warms up
 
 
 def be_rank(engine_name: str, folder: str) -> None:
-    train = TrainSettings(engine=engine_name, device="cpu")
+    train = TrainSettings(engine=engine_name, device="cpu", batch_size=BATCH)
     engine = start_engine(train)
     trainer = Trainer(Shards.open(folder), train, engine, load_reader(train.reader))
     learner = trainer.start(ModelSettings())
@@ -42,7 +43,7 @@ def launch(engine: str, ranks: int, folder: str) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = size_arguments(__doc__, rows=409_600)
+    parser = size_arguments(__doc__, rows=15 * BATCH, fields=512, rounds=5)
     parser.add_argument("--categorical", type=int, default=8)
     parser.add_argument("--as-rank", nargs=2, metavar=("ENGINE", "SHARDS"))
     arguments = parser.parse_args()
