@@ -76,7 +76,8 @@ def run_checkpoint(name: str, table: pa.Table, expectations: Sequence[Expectatio
         (validated,) = context.checkpoints.add(checkpoint).run({"dataframe": frame}).run_results.values()
         frame.to_parquet(Path(project, TABLE))
         for file in Path(project).rglob("*"):
-            if file.is_file() and file.suffix != ".gif":  # a tutorial's, which no page shows: 3 of a project's 4 MB
+            # Data Docs come with 3 MB of tutorial animations, which no page shows.
+            if file.is_file() and file.suffix != ".gif":
                 storage.write_bytes(f"{folder}/{file.relative_to(project)}", file.read_bytes())
     return [
         Failure(str(result.expectation.description), _lines(result.result))
