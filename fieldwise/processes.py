@@ -17,6 +17,7 @@ import psutil
 from fieldwise.storage import digest
 
 ENDING_SECONDS = 10
+STARTING_CPU_SECONDS = 0.5
 
 _kept_after_fork: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -48,14 +49,23 @@ def end_children(but: Collection[int] = ()) -> None:
     processes = [process for child in child_ids() if child not in but for process in _suspend_tree(child)]
     for process in processes:
         with suppress(psutil.Error):
-            process.terminate()
-            process.resume()
+            if _is_still_starting(process):
+                process.kill()
+            else:
+                process.terminate()
+                process.resume()
     deadline = time.monotonic() + ENDING_SECONDS
     while any(is_running(process.pid) for process in processes) and time.monotonic() < deadline:
         time.sleep(0.02)
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
+
+
+def _is_still_starting(process: psutil.Process) -> bool:
+    """Java has no files to remove yet, and prints an error if it is asked to stop so early."""
+    used = process.cpu_times()
+    return bool(used.user + used.system < STARTING_CPU_SECONDS)
 
 
 def _suspend_tree(process_id: int) -> list[psutil.Process]:

@@ -52,11 +52,9 @@ class Workspace:
         if self._owner is not self:
             return self._owner.spark()
         if self._spark is None:
-            from pyspark.sql import SparkSession
+            from pipelines.session import running_session, spark_errors, start_spark
 
-            from pipelines.session import spark_errors, start_spark
-
-            self._spark = self._given or SparkSession.getActiveSession()
+            self._spark = self._given or running_session()
             if self._spark is None:
                 self._spark = start_spark(self.config.spark, self._uses_s3)
                 self._cleanup.callback(self._spark.stop)

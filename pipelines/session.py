@@ -12,7 +12,7 @@ from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkException
+from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from fieldwise import errors, s3
@@ -55,6 +55,14 @@ _STORAGE_FAILURE = re.compile(
 _CLUSTER_AWAY = re.compile(
     "masters are unresponsive|stopped SparkContext|Connection refused|ConnectException|BindException|TimeoutException"
 )
+
+
+def running_session() -> SparkSession | None:
+    """The session that this process already has. `getActiveSession` would miss one that another thread started."""
+    try:
+        return SparkSession.active()
+    except PySparkRuntimeError:
+        return None
 
 
 def start_spark(settings: SparkSettings, uses_s3: bool = False) -> SparkSession:

@@ -5,11 +5,10 @@ from contextlib import ExitStack
 import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
-from pyspark.sql import SparkSession
 
 from fieldwise import s3, storage
 from fieldwise.settings import SparkSettings
-from pipelines.session import spark_errors, start_spark
+from pipelines.session import running_session, spark_errors, start_spark
 from pipelines.snapshot import Snapshot
 from pipelines.source import read_delta
 
@@ -28,7 +27,7 @@ def needs_spark(snapshot: Snapshot) -> bool:
 def first_rows(snapshot: Snapshot, most_cells: int) -> tuple[pa.Table, bool]:
     """Also whether they are all."""
     with ExitStack() as cleanup:
-        if (spark := SparkSession.getActiveSession()) is None:
+        if (spark := running_session()) is None:
             spark = start_spark(SparkSettings(), s3.is_s3(snapshot.name))
             cleanup.callback(spark.stop)
         with spark_errors():
