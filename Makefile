@@ -42,7 +42,7 @@ check-gpu: $(if $(filter cpu,$(DEVICE)),$(if $(GPU_PYTHON),,.venv/dev.done) $(if
 	$(GPU) benchmarks.check_gpu $(KIT) --device $(DEVICE)
 
 install: needs-python needs-java .venv/all.done
-	@$(BIN)/python -m pipelines.jars
+	@$(BIN)/python -m pipelines.spark.jars
 
 horovod: needs-compiler install .venv/horovod.done
 

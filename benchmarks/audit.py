@@ -17,13 +17,13 @@ from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
 from expectations.checkpoint import gx, gxe  # from there, with its telemetry off
 from fieldwise import Scorer, Statistics
-from fieldwise.config import Config
-from fieldwise.settings import ModelSettings, SparkSettings
-from jobs import audit
+from fieldwise.config.loading import Config
+from fieldwise.config.settings import ModelSettings, SparkSettings
+from jobs.commands import audit
 from jobs.workspace import Workspace
-from pipelines.session import start_spark
+from pipelines.spark.session import start_spark
 from training.export import export_bundle
-from training.model import ClickModel
+from training.model.click_model import ClickModel
 
 PEER = "Great Expectations: join, cache, and a pair check a field"
 

@@ -13,12 +13,12 @@ from benchmarks.local_shards import write_local_shards
 from benchmarks.real_data import DATASETS
 from benchmarks.synthetic import click_log
 from benchmarks.timing import print_lines
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Shards
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.shards.table import Shards
+from training.data.readers import load_reader
 from training.engines import start_engine
-from training.loop import Trainer
-from training.readers import load_reader
-from training.recipe import choose_batch_size
+from training.loop.fit import Trainer
+from training.loop.recipe import choose_batch_size
 
 RULES = {"Same rate": 0.0, "Square root": 0.5, "In proportion": 1.0}  # the power of the growth that scales the rate
 SYNTHETIC_ROWS, SYNTHETIC_EPOCHS = 3_276_800, 2  # 100 steps an epoch on 8 GPUs

@@ -13,13 +13,13 @@ import torch
 
 from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
-from fieldwise.config import Config
-from fieldwise.shards import Shards, read_row_group
-from jobs.shards import ensure_shard_table
+from fieldwise.config.loading import Config
+from fieldwise.shards.table import Shards, read_row_group
+from jobs.commands.shards import ensure_shard_table
 from jobs.workspace import Workspace
-from training.batches import Pass
-from training.readers import load_reader
-from training.readers.petastorm import petastorm
+from training.data.batches import Pass
+from training.data.readers import load_reader
+from training.data.readers.petastorm import petastorm
 
 BATCH = 4096
 

@@ -19,11 +19,11 @@ from sklearn.model_selection import StratifiedKFold, train_test_split
 from benchmarks.local_shards import write_local_shards
 from benchmarks.real_data import DATASETS
 from fieldwise import Statistics
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Shards
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.shards.table import Shards
+from training.data.readers import load_reader
 from training.engines import start_engine
-from training.loop import Trainer
-from training.readers import load_reader
+from training.loop.fit import Trainer
 
 FOLDS = 5
 

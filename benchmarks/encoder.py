@@ -12,7 +12,7 @@ from benchmarks.rtdl_peer import COMPLETE_KINDS, rtdl_encoder, shaken_model
 from benchmarks.synthetic import click_log
 from benchmarks.timing import print_figure, print_table, race, size_arguments
 from fieldwise import Statistics
-from training.graphs import Replayed
+from training.loop.graphs import Replayed
 
 PEER, COMPILED_PEER = "rtdl-num-embeddings", "rtdl under `torch.compile`"
 OURS, REPLAYED, COMPILED = "Fieldwise", "Fieldwise, replayed", "Fieldwise, compiled and replayed"

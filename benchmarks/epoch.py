@@ -11,11 +11,11 @@ from benchmarks.held_out import peer_arguments, write_for_fuxictr
 from benchmarks.local_shards import write_local_shards
 from benchmarks.real_data import DATASETS
 from benchmarks.timing import print_table, race
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import SPLITS
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.shards.table import SPLITS
+from training.data.readers import load_reader
 from training.engines import start_engine
-from training.loop import Trainer
-from training.readers import load_reader
+from training.loop.fit import Trainer
 
 ROUNDS = 5
 PEER = "FuxiCTR"

@@ -14,10 +14,10 @@ from benchmarks.rtdl_peer import COMPLETE_KINDS, with_rtdl_encoder
 from benchmarks.steps import NETWORK
 from benchmarks.synthetic import click_log
 from benchmarks.timing import print_figure, print_table, race, size_arguments
-from fieldwise.settings import ModelSettings, TrainSettings
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from training.data.readers import load_reader
 from training.engines import start_engine
-from training.loop import Trainer
-from training.readers import load_reader
+from training.loop.fit import Trainer
 
 BATCH = 8192
 PEER, OURS = "rtdl's encoder with its data on the device", "Fieldwise, from shards"

@@ -18,9 +18,9 @@ import pyarrow.compute as pc
 from benchmarks.cross_validation import lightgbm_auc
 from benchmarks.real_data import DATASETS
 from fieldwise import Statistics
-from fieldwise.config import Config
-from fieldwise.shards import SPLITS
-from jobs import train
+from fieldwise.config.loading import Config
+from fieldwise.shards.table import SPLITS
+from jobs.commands import train
 from jobs.workspace import Workspace
 
 SEEDS = (0, 1, 2)

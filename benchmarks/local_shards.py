@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fieldwise import storage
-from fieldwise.label import Label
-from fieldwise.packing import Packer
-from fieldwise.shards import STATISTICS, Shards, raw_sample_path, write_shard_file
-from fieldwise.stages import write_manifest
-from fieldwise.statistics import Statistics
+from fieldwise.data.label import Label
+from fieldwise.shards.packing import Packer
+from fieldwise.shards.table import STATISTICS, Shards, raw_sample_path, write_shard_file
+from fieldwise.stats.statistics import Statistics
+from fieldwise.store import storage
+from fieldwise.store.stages import write_manifest
 
 SAMPLE_ROWS = 200
 

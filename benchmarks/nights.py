@@ -19,10 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.timing import print_lines
+from fieldwise.config.settings import SparkSettings
 from fieldwise.errors import GateError
-from fieldwise.settings import SparkSettings
 from jobs import run_job
-from pipelines.session import start_spark
+from pipelines.spark.session import start_spark
 
 FIRST_DAY = date(2026, 1, 5)  # a Monday
 FIRST_TRAIN_DAYS = 3

@@ -13,12 +13,12 @@ from benchmarks.steps import ID_FIELDS, milliseconds
 from benchmarks.synthetic import click_log
 from benchmarks.timing import print_lines, size_arguments
 from fieldwise import Statistics
-from fieldwise.label import Label
-from fieldwise.packing import Packer
-from fieldwise.settings import ModelSettings, TrainSettings
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.data.label import Label
+from fieldwise.shards.packing import Packer
 from training.engines.base import Engine, Wait
-from training.learner import Learner
-from training.model import ClickModel
+from training.loop.learner import Learner
+from training.model.click_model import ClickModel
 
 BUCKETS = 400_000
 

@@ -10,12 +10,12 @@ from statistics import median
 from benchmarks.local_shards import write_local_shards
 from benchmarks.synthetic import click_log
 from benchmarks.timing import print_lines, size_arguments
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Shards
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.shards.table import Shards
 from jobs.launch.local import run_ranks
+from training.data.readers import load_reader
 from training.engines import start_engine
-from training.loop import Trainer
-from training.readers import load_reader
+from training.loop.fit import Trainer
 
 ENGINES = ("ddp", "horovod")
 BATCH = 4096  # the default of any large table

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from benchmarks.synthetic import KINDS
 from encoders.piecewise import PleB
 from fieldwise import Statistics
-from fieldwise.settings import ModelSettings
-from training.model import ClickModel
+from fieldwise.config.settings import ModelSettings
+from training.model.click_model import ClickModel
 
 COMPLETE_KINDS = tuple(kind for kind in KINDS if kind != "often_missing")  # the peer has no missing values
 

@@ -16,11 +16,11 @@ from benchmarks.statistics import make_config
 from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
 from fieldwise import Statistics
-from fieldwise.config import Config
-from fieldwise.settings import SparkSettings
-from jobs import score
+from fieldwise.config.loading import Config
+from fieldwise.config.settings import SparkSettings
+from jobs.commands import score
 from jobs.workspace import Workspace
-from pipelines.session import start_spark
+from pipelines.spark.session import start_spark
 from training.export import export_bundle
 
 PEER_BATCH = 256  # its quickest; on Spark's own batches of 10,000 it is five times slower

@@ -15,13 +15,13 @@ from benchmarks.statistics import make_config
 from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
 from fieldwise import Statistics
-from fieldwise.config import Config
-from fieldwise.settings import SparkSettings
-from fieldwise.shards import Shards, read_row_group
-from jobs.shards import ensure_shard_table
-from jobs.stats import ensure_stats
+from fieldwise.config.loading import Config
+from fieldwise.config.settings import SparkSettings
+from fieldwise.shards.table import Shards, read_row_group
+from jobs.commands.shards import ensure_shard_table
+from jobs.commands.stats import ensure_stats
 from jobs.workspace import Workspace
-from pipelines.session import start_spark
+from pipelines.spark.session import start_spark
 
 
 def stock_write(rows: DataFrame, stats: Statistics, folder: str) -> None:

@@ -12,12 +12,12 @@ from pyspark.sql import functions as F
 
 from benchmarks.synthetic import KINDS, write_click_log
 from benchmarks.timing import print_table, race, size_arguments
-from fieldwise.config import Config
-from fieldwise.settings import SparkSettings
-from fieldwise.split import Split
-from jobs.stats import ensure_stats
+from fieldwise.config.loading import Config
+from fieldwise.config.settings import SparkSettings
+from fieldwise.data.split import Split
+from jobs.commands.stats import ensure_stats
 from jobs.workspace import Workspace
-from pipelines.session import start_spark
+from pipelines.spark.session import start_spark
 from pipelines.statistics import fit_statistics
 
 PEER = "Stock Spark: 16 columns at a time, moments and then KLL (k = 2,000)"

@@ -11,14 +11,14 @@ from benchmarks.synthetic import click_log
 from benchmarks.timing import print_figure, print_lines, race, size_arguments
 from encoders import ENCODERS
 from fieldwise import Statistics
-from fieldwise.label import Label
-from fieldwise.packing import Packer
-from fieldwise.settings import ModelSettings, TrainSettings
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.data.label import Label
+from fieldwise.shards.packing import Packer
+from training.data.padding import Batch
 from training.engines import start_engine
-from training.evaluation import BatchScorer
-from training.learner import Learner
-from training.model import ClickModel
-from training.padding import Batch
+from training.evaluation.evaluate import BatchScorer
+from training.loop.learner import Learner
+from training.model.click_model import ClickModel
 
 NETWORK = {"backbone": {"name": "dnn", "hidden": [400] * 3}, "dim": 16}
 ID_FIELDS = 26

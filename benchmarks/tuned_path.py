@@ -9,13 +9,13 @@ import torch
 
 from benchmarks.timing import print_figure
 from fieldwise import Scorer
-from fieldwise.bundle import Bundle
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Shards, read_sample
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.serving.bundle import Bundle
+from fieldwise.shards.table import Shards, read_sample
+from training.data.readers import load_reader
 from training.engines import start_engine
 from training.export import export_bundle
-from training.loop import Trainer
-from training.readers import load_reader
+from training.loop.fit import Trainer
 
 SCORE_TOLERANCE = 1e-4
 

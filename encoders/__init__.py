@@ -16,9 +16,9 @@ from encoders.narydis import NaryDis, NaryDisLite
 from encoders.periodic import Pbld, Periodic, Plr
 from encoders.piecewise import Deer, PleA, PleB, PleRelu
 from encoders.pointwise import DlrmBottom, FieldVector, Linear, LinearRelu, Power
+from fieldwise.config.registry import Factory, configure
 from fieldwise.errors import InputError
-from fieldwise.registry import Factory, configure
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 __all__ = ["ENCODERS", "NumericEncoder", "build_encoder"]
 

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from encoders.base import Positive, Share, Size, small, uniform, xavier, zeros
-from encoders.kernels.plain import project
+from encoders.ops.kernels.plain import project
 from encoders.running import RunningQuantiles
 from encoders.scaling import Scalings
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 RESERVOIR_ROWS = 100_000
 REFRESH_EVERY = 100

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from encoders.base import NumericEncoder, Positive, Share, Size, small, uniform, xavier, zeros
-from encoders.basis import mix_bases
 from encoders.binning import Edges, make_bins
-from encoders.kernels.plain import basis_weights, project
+from encoders.ops.basis import mix_bases
+from encoders.ops.kernels.plain import basis_weights, project
 from encoders.scaling import Scalings
 from fieldwise.errors import InputError
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 Annealing = tuple[Positive, int] | None  # the temperature to start from, and the steps to reach the final one
 

@@ -9,8 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from encoders.scaling import Scaling, ScalingName, Scalings
-from fieldwise.edges import MAX_BINS
-from fieldwise.statistics import Statistics
+from fieldwise.stats.edges import MAX_BINS
+from fieldwise.stats.statistics import Statistics
 
 Size = Annotated[int, Field(ge=1, le=MAX_BINS)]
 Positive = Annotated[float, Field(gt=0)]

@@ -8,14 +8,14 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
-from encoders.lookup import Bins
+from encoders.ops.lookup import Bins
 from encoders.scaling import Scaling
-from fieldwise.edges import MAX_BINS, EdgeRule
+from fieldwise.data.field_plan import per_field
 from fieldwise.errors import InputError
-from fieldwise.numeric_field import NumericField
-from fieldwise.roles import per_field
-from fieldwise.statistics import Statistics
-from fieldwise.transform import narrow
+from fieldwise.stats.edges import MAX_BINS, EdgeRule
+from fieldwise.stats.numeric_field import NumericField
+from fieldwise.stats.statistics import Statistics
+from fieldwise.stats.transform import narrow
 
 OwnEdges = Annotated[list[float], Field(min_length=1, max_length=MAX_BINS)]
 Edges = EdgeRule | dict[str, EdgeRule | OwnEdges]  # one rule, or by name or pattern a rule or raw values

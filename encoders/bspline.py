@@ -11,7 +11,7 @@ from encoders.binning import make_bins
 from encoders.scaling import Scalings
 from encoders.tabular import TableEncoder
 from fieldwise.errors import InputError
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 
 class BSpline(TableEncoder):

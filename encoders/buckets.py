@@ -7,11 +7,11 @@ from torch import Tensor
 
 from encoders.base import Size, small
 from encoders.binning import Edges, make_bins, warp_values
-from encoders.kernels.plain import per_field
-from encoders.lookup import Bins
+from encoders.ops.kernels.plain import per_field
+from encoders.ops.lookup import Bins
 from encoders.scaling import Scalings, as_float32
 from encoders.tabular import TableEncoder
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 UNKNOWN_ROW = 0
 

@@ -12,9 +12,9 @@ from encoders.base import Size, small
 from encoders.binning import Edges, as_bins, raw_edges, warp_values
 from encoders.piecewise import Interpolating, running_sum
 from encoders.scaling import Scalings
-from fieldwise.cuts import running_total
-from fieldwise.statistics import Statistics
-from fieldwise.summary import Summary
+from fieldwise.stats.cuts import running_total
+from fieldwise.stats.statistics import Statistics
+from fieldwise.stats.summary import Summary
 
 Floats = NDArray[Any]
 

@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from encoders.base import NumericEncoder, Share, linear, relu_network, small
 from encoders.binning import make_bins
-from encoders.kernels.plain import project
+from encoders.ops.kernels.plain import project
 from encoders.scaling import Scalings
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 Digits = Annotated[int, Field(ge=1, le=18)]
 Bases = Annotated[tuple[Annotated[int, Field(ge=2, le=10)], ...], Field(min_length=1)]

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from encoders.base import NumericEncoder, Positive, Size, small, uniform, zeros
-from encoders.basis import mix_bases
+from encoders.ops.basis import mix_bases
 from encoders.scaling import Scalings
 from fieldwise.errors import InputError
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 
 class Periodic(NumericEncoder):

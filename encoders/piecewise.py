@@ -6,10 +6,10 @@ from torch import Tensor
 
 from encoders.base import Positive, Share, Size, small, uniform, zeros
 from encoders.binning import Edges, as_bins, make_bins, raw_edges, warp_values
-from encoders.lookup import Bins
+from encoders.ops.lookup import Bins
 from encoders.scaling import Scalings
 from encoders.tabular import TableEncoder
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 
 class Interpolating(TableEncoder):

@@ -7,9 +7,9 @@ from pydantic import Field
 from torch import Tensor
 
 from encoders.base import NumericEncoder, Size, relu_network, small, uniform
-from encoders.kernels.plain import project
+from encoders.ops.kernels.plain import project
 from encoders.scaling import RANK_QUANTILES, Rank, Scalings
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 
 class FieldVector(NumericEncoder):

@@ -8,7 +8,7 @@ from torch import Tensor, distributed
 
 from encoders.base import NumericEncoder
 from encoders.scaling import Scalings, as_float32
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 
 def gather_rows(rows: Tensor, counting_on: str | None = None) -> Tensor:

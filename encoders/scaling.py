@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from encoders.lookup import Bins, weighted_rows
-from fieldwise.numeric_field import NumericField
-from fieldwise.roles import per_field
-from fieldwise.statistics import Statistics
-from fieldwise.transform import INPUT_LIMIT, narrow
+from encoders.ops.lookup import Bins, weighted_rows
+from fieldwise.data.field_plan import per_field
+from fieldwise.stats.numeric_field import NumericField
+from fieldwise.stats.statistics import Statistics
+from fieldwise.stats.transform import INPUT_LIMIT, narrow
 
 ScalingName = Literal["zscore", "raw", "minmax", "log1p", "rank", "robust"]
 Scalings = ScalingName | dict[str, ScalingName]  # one for all fields, or by name or pattern

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from encoders.base import NumericEncoder
-from encoders.lookup import weighted_rows
+from encoders.ops.lookup import weighted_rows
 from encoders.scaling import Scalings
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 
 
 class TableEncoder(NumericEncoder):

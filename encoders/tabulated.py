@@ -12,8 +12,8 @@ from encoders.bspline import BSpline
 from encoders.periodic import Pbld, Periodic
 from encoders.piecewise import Interpolating
 from encoders.scaling import as_float32
-from fieldwise.numeric_field import NumericField
-from fieldwise.statistics import Statistics
+from fieldwise.stats.numeric_field import NumericField
+from fieldwise.stats.statistics import Statistics
 
 SMOOTH = (SoftBuckets, Periodic, Pbld, Dae, BSpline)
 ROUNDS = 12

@@ -13,7 +13,7 @@ from great_expectations.checkpoint import UpdateDataDocsAction
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.expectations.expectation import Expectation
 
-from fieldwise import storage
+from fieldwise.store import storage
 
 DATA_DOCS = "gx/uncommitted/data_docs/local_site/index.html"
 TABLE = "lines.parquet"

@@ -8,11 +8,11 @@ from great_expectations import expectations as gxe
 
 from expectations.checkpoint import Verdict, complete, run_checkpoint
 from expectations.limits import Limit, broken_limits, with_limits
-from fieldwise.drift import MEASURES
+from fieldwise.audit.drift import MEASURES
 
 
 def judge_drift(lines: Sequence[dict[str, Any]], fields: int, rows: int, min_rows: int, folder: str) -> Verdict:
-    """`lines` is what `fieldwise.drift.measure_drift` gave."""
+    """`lines` is what `fieldwise.audit.drift.measure_drift` gave."""
     limits = [
         Limit("rows", rows, min_rows, None, "input", f"{rows:,} rows are too few: `drift.min_rows` is {min_rows:,}")
     ]

@@ -23,7 +23,7 @@ def parity_suite(lines: int) -> list[Expectation]:
 
 
 def judge_parity(lines: pa.Table, fields: int, folder: str) -> Verdict:
-    """`lines` is `fieldwise.parity.compare`'s table for each of `ROW_SETS`, and `fields` the lines due in each."""
+    """`lines` is `parity.compare`'s table for each of `ROW_SETS`, and `fields` the lines due in each."""
     failures = run_checkpoint("parity", lines, parity_suite(fields * len(ROW_SETS)), folder)
 
     found, causes, whole = lines.to_pylist(), {}, {}

@@ -6,11 +6,11 @@ from typing import Any
 
 from expectations.checkpoint import Verdict
 from expectations.limits import Limit, judge_limits
-from fieldwise.paired import Difference
-from fieldwise.releases import Release
-from fieldwise.settings import GateSettings
-from fieldwise.shards import Shards
-from fieldwise.shortfall import LEVEL, METRICS, Comparison, given_limit, open_shortfall
+from fieldwise.config.settings import GateSettings
+from fieldwise.gates.paired import Difference
+from fieldwise.gates.shortfall import LEVEL, METRICS, Comparison, given_limit, open_shortfall
+from fieldwise.shards.table import Shards
+from fieldwise.store.releases import Release
 
 CHANCE_SIGMAS = 2.0
 MAX_AUC_MARGIN = 0.05  # on a few rows, a wider margin would refuse sound models

@@ -8,10 +8,10 @@ from great_expectations import expectations as gxe
 
 from expectations.checkpoint import Verdict, complete, run_checkpoint
 from expectations.limits import Limit, broken_limits, judge_limits
-from fieldwise.label_rates import RateCheck
-from fieldwise.leaks import LEAK_AUC
-from fieldwise.packed_from import KeyCounts
-from fieldwise.shards import SPLITS, Shards
+from fieldwise.gates.label_rates import RateCheck
+from fieldwise.gates.leaks import LEAK_AUC
+from fieldwise.shards.packed_from import KeyCounts
+from fieldwise.shards.table import SPLITS, Shards
 
 
 def judge_training_data(shards: Shards, splits: Collection[str], folder: str) -> Verdict:

@@ -9,12 +9,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from fieldwise.errors import InputError
-    from fieldwise.scorer import Scorer
-    from fieldwise.statistics import Statistics
+    from fieldwise.serving.scorer import Scorer
+    from fieldwise.stats.statistics import Statistics
 
 __all__ = ["InputError", "Scorer", "Statistics"]
 
-_HOMES = {"InputError": "errors", "Scorer": "scorer", "Statistics": "statistics"}
+_HOMES = {"InputError": "errors", "Scorer": "serving.scorer", "Statistics": "stats.statistics"}
 
 
 def __getattr__(name: str) -> Any:

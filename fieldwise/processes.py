@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from fieldwise.storage import digest
+from fieldwise.store.storage import digest
 
 ENDING_SECONDS = 10
 STARTING_CPU_SECONDS = 0.5

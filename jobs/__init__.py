@@ -36,9 +36,20 @@ def run_job(
     **arguments: Any,
 ) -> Any:
     """What the command prints with --json; `arguments` are its options. Your `spark` is used, and left running."""
-    from fieldwise.config import load_config
+    result = run_command(name, config, overrides, spark, **arguments)
+    return result.to_document() if hasattr(result, "to_document") else result
+
+
+def run_command(
+    name: str,
+    config: str | os.PathLike[str],
+    overrides: Sequence[str] = (),
+    spark: "SparkSession | None" = None,
+    **arguments: Any,
+) -> Any:
+    from fieldwise.config.loading import load_config
     from fieldwise.errors import FieldwiseError, InputError, did_you_mean
-    from fieldwise.s3 import without_instance_metadata
+    from fieldwise.store.s3 import without_instance_metadata
     from jobs.user_modules import importing_beside
     from jobs.workspace import Workspace
 
@@ -53,7 +64,7 @@ def run_job(
             importing_beside(config, loaded),
             Workspace(loaded, spark, locations) as workspace,
         ):
-            return import_module(f"jobs.{name}").run(workspace, **arguments)
+            return import_module(f"jobs.commands.{name}").run(workspace, **arguments)
     except OSError as error:
         raise FieldwiseError(str(error)) from error
 

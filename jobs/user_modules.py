@@ -13,7 +13,7 @@ from contextlib import contextmanager, nullcontext
 from importlib.machinery import PathFinder
 from types import ModuleType
 
-from fieldwise.config import Config
+from fieldwise.config.loading import Config
 
 _OUR_PACKAGES = {"fieldwise", "pipelines", "encoders", "training", "expectations", "jobs"}
 _ONE_AT_A_TIME = threading.RLock()  # all threads share `sys.modules`

@@ -5,18 +5,18 @@ from contextlib import ExitStack, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from fieldwise import leases, s3
-from fieldwise.bundle import Bundle
-from fieldwise.config import Config
+from fieldwise.config.loading import Config
 from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.stages import is_marked_damaged
+from fieldwise.serving.bundle import Bundle
+from fieldwise.store import leases, s3
+from fieldwise.store.stages import is_marked_damaged
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-    from jobs.cycle import Cycle
-    from pipelines.scan import Table
-    from pipelines.snapshot import Snapshot
+    from jobs.nightly.cycle import Cycle
+    from pipelines.sources.snapshot import Snapshot
+    from pipelines.spark.scan import Table
 
 
 class Workspace:
@@ -52,7 +52,7 @@ class Workspace:
         if self._owner is not self:
             return self._owner.spark()
         if self._spark is None:
-            from pipelines.session import running_session, spark_errors, start_spark
+            from pipelines.spark.session import running_session, spark_errors, start_spark
 
             self._spark = self._given or running_session()
             if self._spark is None:
@@ -77,19 +77,19 @@ class Workspace:
         """For a config with a `window`."""
         if not self.config.window:
             return None
-        from jobs.cycle import Cycle
+        from jobs.nightly.cycle import Cycle
 
         return Cycle(self)
 
     @cached_property
     def snapshot(self) -> "Snapshot":
         """Pinned once, so that every stage reads the same rows."""
-        from pipelines.snapshot import pin
+        from pipelines.sources.snapshot import pin
 
         return pin(self.config.source, self.spark)
 
     @cached_property
     def table(self) -> "Table":
-        from pipelines.source import open_table
+        from pipelines.sources.source import open_table
 
         return open_table(self.spark, self.snapshot, self.config)

@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fieldwise import storage
 from fieldwise.errors import DamagedError
+from fieldwise.store import storage
 
 
 def check_summary(folder: str) -> None:

@@ -12,14 +12,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampType
 
-from fieldwise import storage
+from fieldwise.data.window import DATE_TEXT, Window
 from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.window import DATE_TEXT, Window
-from pipelines.parquet_files import ParquetFiles, Wanted
-from pipelines.scan import Scan, Table
-from pipelines.session import quoted
-from pipelines.source import on_sparks_route
-from pipelines.spark_rows import file_location
+from fieldwise.store import storage
+from pipelines.sources.parquet_files import ParquetFiles, Wanted
+from pipelines.sources.source import on_sparks_route
+from pipelines.sources.spark_rows import file_location
+from pipelines.spark.scan import Scan, Table
+from pipelines.spark.session import quoted
 
 _UNDATED = -1
 

@@ -10,11 +10,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DayTimeIntervalType
 
-from fieldwise import storage
 from fieldwise.errors import InputError
-from fieldwise.statistics import Statistics
-from pipelines.session import hadoop_path, quoted
-from pipelines.snapshot import DELTA_LOG
+from fieldwise.stats.statistics import Statistics
+from fieldwise.store import storage
+from pipelines.sources.snapshot import DELTA_LOG
+from pipelines.spark.session import hadoop_path, quoted
 
 _STATISTICS = pa.schema(
     [(name, pa.string()) for name in ("field", "kind")]

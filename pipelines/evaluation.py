@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.bundle import Bundle
-from fieldwise.columns import to_weights
-from fieldwise.config import Config
+from fieldwise.config.loading import Config
+from fieldwise.data.columns import to_weights
+from fieldwise.data.label import Label
+from fieldwise.data.split import TRAIN, VALID, Split
+from fieldwise.data.window import EPOCH
 from fieldwise.errors import InputError
-from fieldwise.label import Label
-from fieldwise.split import TRAIN, VALID, Split
-from fieldwise.unseen_rows import SCORED, refused, score_pair
-from fieldwise.window import EPOCH
+from fieldwise.gates.unseen_rows import SCORED, refused, score_pair
+from fieldwise.serving.bundle import Bundle
 from pipelines.days import RowsOfDays
-from pipelines.scan import Batches, Table
 from pipelines.scoring import BundleOnWorkers
+from pipelines.spark.scan import Batches, Table
 
 _DAYS = pa.schema([(name, pa.int64()) for name in ("day", "rows", "positives")])
 

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
-from fieldwise.columns import Column, to_text
-from fieldwise.packed_from import KeyCounts
-from fieldwise.split import Split
-from fieldwise.window import EPOCH
-from pipelines.scan import Batches, Table
+from fieldwise.data.columns import Column, to_text
+from fieldwise.data.split import Split
+from fieldwise.data.window import EPOCH
+from fieldwise.shards.packed_from import KeyCounts
+from pipelines.spark.scan import Batches, Table
 
 NO_KEY = ""
 _SEPARATOR = "\x1f"

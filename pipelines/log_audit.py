@@ -20,16 +20,16 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from fieldwise.bundle import Bundle
-from fieldwise.columns import Column
-from fieldwise.findings import EVIDENCE_ROWS, MIN_TWIN_ROWS, Evidence, Finding, Tally
-from fieldwise.raw_rows import compare_rows, digest_rows, pack_rows
-from fieldwise.serving_log import LogColumns, as_offline, check_block
-from fieldwise.views import RAW
+from fieldwise.audit.findings import EVIDENCE_ROWS, MIN_TWIN_ROWS, Evidence, Finding, Tally
+from fieldwise.audit.raw_rows import compare_rows, digest_rows, pack_rows
+from fieldwise.audit.serving_log import LogColumns, as_offline, check_block
+from fieldwise.data.columns import Column
+from fieldwise.serving.bundle import Bundle
+from fieldwise.stats.views import RAW
 from pipelines.keys import NO_KEY, key_text
-from pipelines.parquet_files import ParquetFiles, Wanted
-from pipelines.scan import Batches, Table
 from pipelines.scoring import BundleOnWorkers
+from pipelines.sources.parquet_files import ParquetFiles, Wanted
+from pipelines.spark.scan import Batches, Table
 
 KEY_SLOTS = 1 << 26
 PACKED_BYTES = 8 << 20

@@ -13,13 +13,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
-from fieldwise.bundle import Bundle
-from fieldwise.columns import Column, require_columns
+from fieldwise.data.columns import Column, require_columns
 from fieldwise.errors import InputError, did_you_mean, listing
-from fieldwise.scorer import Scorer
-from fieldwise.views import ID, NUMERIC_VIEWS, SCORE, column_name, view_columns, view_fields
-from pipelines.scan import Batches, Table
-from pipelines.session import quoted
+from fieldwise.serving.bundle import Bundle
+from fieldwise.serving.scorer import Scorer
+from fieldwise.stats.views import ID, NUMERIC_VIEWS, SCORE, column_name, view_columns, view_fields
+from pipelines.spark.scan import Batches, Table
+from pipelines.spark.session import quoted
 
 EMBEDDING = "embedding"
 OUTPUT_CELLS = 1 << 22  # in one batch to Spark

@@ -20,13 +20,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from fieldwise import storage
+from fieldwise.data.hashing import to_unit
+from fieldwise.data.split import TRAIN, Split
 from fieldwise.errors import FieldwiseError
-from fieldwise.hashing import to_unit
-from fieldwise.packing import Packer
-from fieldwise.shards import SAMPLE_ROW, SPLITS, Packed, ShardFile, raw_sample_path, write_shard_file
-from fieldwise.split import TRAIN, Split
-from pipelines.scan import Batches, Table
+from fieldwise.shards.packing import Packer
+from fieldwise.shards.table import SAMPLE_ROW, SPLITS, Packed, ShardFile, raw_sample_path, write_shard_file
+from fieldwise.store import storage
+from pipelines.spark.scan import Batches, Table
 
 FILE_BYTES = 128 << 20
 RUN_BYTES = 2 << 20

@@ -16,17 +16,17 @@ from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from fieldwise import storage
-from fieldwise.label import Label
-from fieldwise.roles import FieldPlan
-from fieldwise.shards import SPLITS
-from fieldwise.split import TRAIN, Split
-from fieldwise.statistics import Statistics
-from fieldwise.summary import Summary, SummaryTree
-from fieldwise.vocabulary import TOKEN_COUNTS, count_tokens
-from pipelines.gather import gather
-from pipelines.scan import Batches, Table
-from pipelines.session import hadoop_path, literal_path
+from fieldwise.data.field_plan import FieldPlan
+from fieldwise.data.label import Label
+from fieldwise.data.split import TRAIN, Split
+from fieldwise.shards.table import SPLITS
+from fieldwise.stats.statistics import Statistics
+from fieldwise.stats.summary import Summary, SummaryTree
+from fieldwise.stats.vocabulary import TOKEN_COUNTS, count_tokens
+from fieldwise.store import storage
+from pipelines.spark.gather import gather
+from pipelines.spark.scan import Batches, Table
+from pipelines.spark.session import hadoop_path, literal_path
 from pipelines.summaries import FAN_IN, SUMMARY_LINES, merge_summaries, summary_lines, take_results
 
 LINES = "lines"

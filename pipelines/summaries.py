@@ -10,12 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 
-from fieldwise.columns import Column
-from fieldwise.settings import TimeRange
-from fieldwise.split import in_range
-from fieldwise.summary import POINTS, Summary, SummaryTree
-from pipelines.gather import gather, result_budget
-from pipelines.scan import Batches, Table
+from fieldwise.config.settings import TimeRange
+from fieldwise.data.columns import Column
+from fieldwise.data.split import in_range
+from fieldwise.stats.summary import POINTS, Summary, SummaryTree
+from pipelines.spark.gather import gather, result_budget
+from pipelines.spark.scan import Batches, Table
 
 SUMMARY_LINES = pa.schema([("field", pa.int32()), ("task", pa.int32()), ("summary", pa.binary())])
 FAN_IN = 8

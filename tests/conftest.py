@@ -5,7 +5,7 @@ import torch
 
 from benchmarks.local_shards import write_local_shards
 from benchmarks.synthetic import click_log
-from fieldwise.settings import SparkSettings
+from fieldwise.config.settings import SparkSettings
 from tests.helpers import QUICK_JAVA, by_split
 
 # For every Spark that a test starts. On jobs this small, Java's optimiser and class checks only cost time.
@@ -21,7 +21,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    from pipelines.session import start_spark
+    from pipelines.spark.session import start_spark
 
     conf = {"spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse"))}
     session = start_spark(SparkSettings(master="local[2]", conf=conf))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import jobs
-from fieldwise.shards import SPLITS, Shards, read_row_group
+from fieldwise.shards.table import SPLITS, Shards, read_row_group
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pyspark
 
-from pipelines.jars import delta_jars, s3_jars
+from pipelines.spark.jars import delta_jars, s3_jars
 from tests.helpers import QUICK_JAVA, ROOT
 
 SPARK_BIN = Path(pyspark.__file__).parent / "bin"

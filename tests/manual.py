@@ -39,7 +39,7 @@ def follow(page):
 
 
 def run_command(arguments):
-    from jobs.cli import app
+    from jobs.cli.app import app
 
     print("Following:", *arguments, file=sys.stderr)
     logging.disable(logging.INFO)
@@ -51,8 +51,8 @@ def run_command(arguments):
 
 
 if __name__ == "__main__":
-    from fieldwise.settings import SparkSettings
-    from pipelines.session import start_spark
+    from fieldwise.config.settings import SparkSettings
+    from pipelines.spark.session import start_spark
 
     start_spark(SparkSettings(master="local[2]"))
     for page in sys.argv[1:]:

@@ -2,11 +2,11 @@
 
 import pyarrow as pa
 
-from fieldwise.settings import SourceSettings
-from jobs.first_look.sample import take_sample
-from pipelines.parquet_files import ParquetFiles
-from pipelines.snapshot import pin_path
-from pipelines.source import open_table
+from fieldwise.config.settings import SourceSettings
+from jobs.infer_config.sample import take_sample
+from pipelines.sources.parquet_files import ParquetFiles
+from pipelines.sources.snapshot import pin_path
+from pipelines.sources.source import open_table
 
 EVERY_ROW = "y IS NOT NULL"  # a condition on a data column takes Spark's route
 

@@ -8,9 +8,9 @@ import pytest
 from deltalake import write_deltalake
 from typer.main import get_command
 
-from fieldwise.config import Config, load_config
-from fieldwise.releases import read_releases
-from jobs.cli import app
+from fieldwise.config.loading import Config, load_config
+from fieldwise.store.releases import read_releases
+from jobs.cli.app import app
 from tests.helpers import ROOT
 from tests.jobs.test_daily import day_of_clicks
 from tests.manual import PAGES, blocks, commands, documented
@@ -62,7 +62,7 @@ def test_yaml_examples_are_valid(tmp_path, text):
 
 def test_every_setting_encoder_and_backbone_is_documented():
     from encoders import ENCODERS
-    from training.backbones import BACKBONES
+    from training.model.backbones import BACKBONES
 
     schema = Config.model_json_schema()
     names = {key for section in [schema, *schema["$defs"].values()] for key in section.get("properties", ())}

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from fieldwise.config import load_config
+from fieldwise.config.loading import load_config
 from tests.helpers import ROOT, run_job
 
 LAYERS = ["fieldwise", "pipelines", "encoders", "training", "expectations", "jobs"]
@@ -49,7 +49,7 @@ def test_the_command_line_loads_no_heavy_library_until_a_job_runs():
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.yaml")), ids=lambda path: path.name)
 def test_example_configs_are_valid(path):
     from training.comparison.plan import Plan
-    from training.model import resolve_settings
+    from training.model.click_model import resolve_settings
 
     assert resolve_settings(load_config(path).model)["encoder"]["bins"] >= 16
     assert Plan(load_config(path)).trials()

@@ -3,8 +3,8 @@
 import pytest
 
 from fieldwise import InputError, Statistics
-from fieldwise.config import load_config
-from jobs import init
+from fieldwise.config.loading import load_config
+from jobs.commands import init
 from tests.helpers import run_job, write_config
 
 

@@ -9,20 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from fieldwise import storage
+from fieldwise.audit.probes import make_probes
+from fieldwise.config.settings import ModelSettings, TrainSettings
 from fieldwise.errors import InputError
-from fieldwise.probes import make_probes
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Shards
-from fieldwise.stages import Stage, read_manifest, relative, resolve, write_manifest
-from fieldwise.statistics import Statistics
+from fieldwise.shards.table import Shards
+from fieldwise.stats.statistics import Statistics
+from fieldwise.store import storage
+from fieldwise.store.stages import Stage, read_manifest, relative, resolve, write_manifest
+from training.data.readers import load_reader
 from training.engines import Engine
-from training.loop import Prepare, Trained, Trainer
-from training.model import ClickModel, own_code_digest, resolve_settings
-from training.readers import load_reader
-from training.reference import logits
-from training.tensors import load_tensors, save_tensors
-from training.warm_start import WarmStart, check_same_parts
+from training.export.reference import logits
+from training.loop.fit import Prepare, Trained, Trainer
+from training.model.click_model import ClickModel, own_code_digest, resolve_settings
+from training.model.tensors import load_tensors, save_tensors
+from training.model.warm_start import WarmStart, check_same_parts
 
 FORMAT_VERSION = 1
 WEIGHTS = "weights.npz"

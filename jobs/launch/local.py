@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from fieldwise.config.settings import TrainSettings
 from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.settings import TrainSettings
 from jobs.launch.children import child_environment, killed
 from jobs.launch.rank import STOPPED, reported_failure
-from training.devices import choose_device
+from training.data.readers import load_reader
 from training.engines import start_engine
 from training.engines.ddp import INIT_METHOD
-from training.readers import load_reader
+from training.engines.devices import choose_device
 from training.runs import Run, train_rank
 
 RANKS_PER_CORE = 4

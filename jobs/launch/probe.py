@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def probe_this_host(device: str, ranks: int) -> None:
     """Refuse a driver or a card that does not work. A host without GPUs passes."""
-    from training.devices import count_gpus
+    from training.engines.devices import count_gpus
 
     gpus = min(count_gpus(device), ranks)
     if gpus and (problem := _ask_child(gpus, {})):
@@ -53,7 +53,7 @@ def _ask_child(gpus: int, variables: Mapping[str, str]) -> str | None:
 def _open_gpus(count: int) -> None:
     import torch
 
-    from training.devices import open_device
+    from training.engines.devices import open_device
 
     try:
         for index in range(count):

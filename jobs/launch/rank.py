@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fieldwise import storage
 from fieldwise.errors import FieldwiseError
-from jobs.console import log_progress
+from fieldwise.store import storage
+from jobs.cli.console import log_progress
 from training.engines import start_engine
+from training.loop.watchdog import Watchdog
 from training.runs import Run, train_rank
-from training.watchdog import Watchdog
 
 JOIN_SECONDS = 300  # ranks start together, so one that has not come by then never will
 STOPPED = "A rank stopped early. If the lines above show a timeout, it passed `train.stall_seconds`."

@@ -10,13 +10,13 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from fieldwise import storage
+from fieldwise.config.settings import TrainSettings
 from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.settings import TrainSettings
+from fieldwise.store import storage
 from jobs.launch.probe import probe_executors
 from jobs.launch.rank import STOPPED, reported_failure
 from jobs.launch.spark_gpus import on_assigned_gpus
-from pipelines.session import root_cause
+from pipelines.spark.session import root_cause
 from training.runs import Run
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fieldwise.numeric_field import NumericField
-from fieldwise.vocabulary import FIRST_ID, MISSING_ID, UNSEEN_ID, Vocabulary
+from fieldwise.stats.numeric_field import NumericField
+from fieldwise.stats.vocabulary import FIRST_ID, MISSING_ID, UNSEEN_ID, Vocabulary
 from jobs.report.page import BLUE, GREY, ORANGE, Chart, axis, chart, named_axis, short
-from training.insight import EFFECT_TOKENS, Effect, Encoding, Floats
+from training.evaluation.insight import EFFECT_TOKENS, Effect, Encoding, Floats
 
 BARS, TICKS = 48, 7
 FEW_VALUES = 128  # get a bar each: whole numbers would fall unevenly into bars, and show false peaks

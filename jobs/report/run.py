@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from expectations.checkpoint import Verdict
-from fieldwise.bundle import Bundle
-from fieldwise.numeric_field import NumericField
+from fieldwise.serving.bundle import Bundle
+from fieldwise.stats.numeric_field import NumericField
 from jobs.report.field_charts import categorical_charts, numeric_charts
 from jobs.report.page import BLUE, GREY, ORANGE, Chart, axis, chart, render
-from training.insight import Encoding, Insight
-from training.model import ClickModel
-from training.recipe import Runtime
+from training.evaluation.insight import Encoding, Insight
+from training.loop.recipe import Runtime
+from training.loop.schedule import History, best_epoch
+from training.model.click_model import ClickModel
 from training.runs import StoredModel
-from training.schedule import History, best_epoch
 
 MOSTLY = 0.9
 EXTREME = 100  # a deviation this many times the field's usual spread

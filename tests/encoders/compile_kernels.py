@@ -15,10 +15,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from encoders import kernels
-from encoders.basis import MAX_FUSED_SIZE
-from encoders.kernels import gpu_basis, gpu_launch, gpu_lookup, ops
-from fieldwise.edges import MAX_BINS
+from encoders.ops import kernels
+from encoders.ops.basis import MAX_FUSED_SIZE
+from encoders.ops.kernels import gpu_basis, gpu_launch, gpu_lookup, ops
+from fieldwise.stats.edges import MAX_BINS
 
 MAX_DIM = 1024
 MAX_DEGREE = 7

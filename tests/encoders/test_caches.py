@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from encoders.kernels.caches import CACHE_VARIABLES, prepare_caches
+from encoders.ops.kernels.caches import CACHE_VARIABLES, prepare_caches
 from fieldwise.errors import InputError
 from tests.helpers import ROOT
 
 USE_BOTH_CACHES = """
 import json, os
 import numba, torch, triton  # a user's program may have imported them first
-from encoders.kernels import gpu_launch, ops
+from encoders.ops.kernels import gpu_launch, ops
 
 edges, last = torch.tensor([[0.0, 1.0, 2.0]]), torch.tensor([1], dtype=torch.int32)
 index, progress = ops.locate(torch.tensor([[1.5]]), edges, last, False)

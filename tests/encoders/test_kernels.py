@@ -8,8 +8,9 @@ import torch
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder
 
-from encoders import ENCODERS, build_encoder, kernels
-from encoders.kernels import gpu_basis, gpu_launch, gpu_lookup, ops, plain
+from encoders import ENCODERS, build_encoder
+from encoders.ops import kernels
+from encoders.ops.kernels import gpu_basis, gpu_launch, gpu_lookup, ops, plain
 from encoders.scaling import Scaling
 from encoders.tabular import TableEncoder
 from fieldwise import Statistics

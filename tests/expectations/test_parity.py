@@ -8,7 +8,7 @@ import pytest
 
 from expectations.parity import ROW_SETS, judge_parity
 from fieldwise import Statistics
-from fieldwise.parity import Outputs, compare
+from fieldwise.audit.parity import Outputs, compare
 
 NAME = "<script>alert(1)</script>"
 STATS = Statistics.fit({"a": [1], NAME: [1], "c": ["u"]}, numeric=["a", NAME], categorical=["c"])

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from expectations.promotion import judge_calibration, judge_candidate, judge_skill
-from fieldwise.paired import Difference
-from fieldwise.releases import Release
-from fieldwise.settings import GateSettings
-from fieldwise.shards import RowLayout, ShardFile, Shards
-from fieldwise.shortfall import Comparison, shortfall_after
+from fieldwise.config.settings import GateSettings
+from fieldwise.gates.paired import Difference
+from fieldwise.gates.shortfall import Comparison, shortfall_after
+from fieldwise.shards.table import RowLayout, ShardFile, Shards
+from fieldwise.store.releases import Release
 
 CURRENT = Release("bundle", "id", "model", "report", valid_auc=0.75, number=1)
 ROWS = 100_000

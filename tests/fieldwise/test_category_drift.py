@@ -6,10 +6,10 @@ import pytest
 
 from benchmarks.nights import living_ids
 from fieldwise import Statistics
-from fieldwise.drift import drift_values, measure_drift, sampled_categories
-from fieldwise.samples import Sample, Samples
-from fieldwise.settings import DriftSettings
-from fieldwise.summary import Summary
+from fieldwise.audit.drift import drift_values, measure_drift, sampled_categories
+from fieldwise.config.settings import DriftSettings
+from fieldwise.shards.samples import Sample, Samples
+from fieldwise.stats.summary import Summary
 
 HASHED = {"hash": {"ad": 50}}
 KINDS = pytest.mark.parametrize("settings", [{}, HASHED], ids=["vocabulary", "hashed"])

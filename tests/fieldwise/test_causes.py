@@ -5,12 +5,12 @@ import pyarrow as pa
 import pytest
 
 from fieldwise import Statistics
-from fieldwise.causes import find_cause
-from fieldwise.findings import Tally
-from fieldwise.raw_rows import compare_rows, digest_rows, pack_rows
-from fieldwise.serving_log import LogColumns, check_block
-from fieldwise.settings import AuditSettings
-from fieldwise.views import numeric_view
+from fieldwise.audit.causes import find_cause
+from fieldwise.audit.findings import Tally
+from fieldwise.audit.raw_rows import compare_rows, digest_rows, pack_rows
+from fieldwise.audit.serving_log import LogColumns, check_block
+from fieldwise.config.settings import AuditSettings
+from fieldwise.stats.views import numeric_view
 from tests.dirty import dirty_rows
 
 RANDOM = np.random.default_rng(0)

@@ -1,7 +1,7 @@
 import pytest
 
 from fieldwise import InputError
-from fieldwise.config import load_config
+from fieldwise.config.loading import load_config
 
 BASE = "source: {path: data/clicks.csv}\nlabel: no\nnumeric: [x, 7]\noutput: ../out\n"
 

@@ -4,9 +4,9 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from fieldwise import Statistics
-from fieldwise.drift import MEASURES, drift_values, measure_drift
-from fieldwise.settings import DriftSettings
-from fieldwise.summary import Summary
+from fieldwise.audit.drift import MEASURES, drift_values, measure_drift
+from fieldwise.config.settings import DriftSettings
+from fieldwise.stats.summary import Summary
 
 
 def drift(stats, rows, **settings):

@@ -3,8 +3,8 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
-from fieldwise.label_rates import check_days
-from fieldwise.rate_forecast import LabelCount
+from fieldwise.gates.label_rates import check_days
+from fieldwise.gates.rate_forecast import LabelCount
 
 MONDAY = date(2026, 1, 5)
 FACTOR = 1.6

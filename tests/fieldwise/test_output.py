@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from fieldwise import InputError
-from fieldwise.config import load_config
-from fieldwise.label import Label
-from fieldwise.releases import Release, change_releases, read_releases, with_current
-from fieldwise.target import Target, check_same_target
+from fieldwise.config.loading import load_config
+from fieldwise.data.label import Label
+from fieldwise.data.target import Target, check_same_target
+from fieldwise.store.releases import Release, change_releases, read_releases, with_current
 from tests.helpers import ROOT, write_config
 
 

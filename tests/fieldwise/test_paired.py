@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from fieldwise.paired import Measured
+from fieldwise.gates.paired import Measured
 
 
 def two_models(random, rows=2000):

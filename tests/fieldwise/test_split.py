@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from fieldwise import InputError
-from fieldwise.config import Config
-from fieldwise.split import Split
+from fieldwise.config.loading import Config
+from fieldwise.data.split import Split
 
 
 def sides(columns, split, **keys):

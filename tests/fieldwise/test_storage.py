@@ -7,10 +7,11 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from fieldwise import InputError, storage
+from fieldwise import InputError
 from fieldwise.errors import StorageError
-from fieldwise.small_tables import SmallTable
-from fieldwise.stages import read_manifest, write_manifest
+from fieldwise.store import storage
+from fieldwise.store.small_tables import SmallTable
+from fieldwise.store.stages import read_manifest, write_manifest
 from tests.helpers import read_delta
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fieldwise.edges import find_edges
-from fieldwise.summary import MAX_RANK_ERROR, POINTS, Summary, SummaryTree
+from fieldwise.stats.edges import find_edges
+from fieldwise.stats.summary import MAX_RANK_ERROR, POINTS, Summary, SummaryTree
 
 SHAPES = {
     "sorted": lambda random, rows: np.arange(rows, dtype=float),

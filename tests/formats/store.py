@@ -15,19 +15,19 @@ from deltalake import write_deltalake
 
 from encoders import ENCODERS
 from fieldwise import Scorer
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.stages import relative
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.store.stages import relative
 from tests.dirty import shaken
 from tests.helpers import run_job, write_config
 from tests.jobs.test_daily import day_of_clicks
-from training.backbones import BACKBONES
+from training.data.readers import load_reader
 from training.engines import start_engine
-from training.loop import Trainer
-from training.model import ClickModel, resolve_settings
-from training.readers import load_reader
-from training.reference import probabilities
+from training.export.reference import probabilities
+from training.loop.fit import Trainer
+from training.model.backbones import BACKBONES
+from training.model.click_model import ClickModel, resolve_settings
+from training.model.tensors import save_tensors
 from training.runs import StoredModel
-from training.tensors import save_tensors
 
 SCRATCH = Path("/tmp/fieldwise-formats")  # statistics record where their source was
 SETTINGS = {

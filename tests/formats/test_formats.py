@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from fieldwise import Scorer, Statistics
-from fieldwise.config import Config
-from fieldwise.settings import ModelSettings
-from fieldwise.stages import finished_stages
+from fieldwise.config.loading import Config
+from fieldwise.config.settings import ModelSettings
+from fieldwise.store.stages import finished_stages
 from pipelines.statistics import fit_from_summaries
 from tests.formats.store import train_with_checkpoint
-from training.model import ClickModel
-from training.reference import probabilities
+from training.export.reference import probabilities
+from training.model.click_model import ClickModel
+from training.model.tensors import load_tensors
 from training.runs import StoredModel
-from training.tensors import load_tensors
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name)

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.synthetic import click_log
-from fieldwise.shards import Shards
+from fieldwise.shards.table import Shards
 from tests.helpers import run_job, write_config
 
 

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from fieldwise import InputError
-from fieldwise.settings import SparkSettings, TrainSettings
+from fieldwise.config.settings import SparkSettings, TrainSettings
 from jobs.launch.spark import check_executors, run_distributor
-from pipelines.session import start_spark
+from pipelines.spark.session import start_spark
 
 folder = Path(sys.argv[1])
 discovery = folder / "gpus.sh"

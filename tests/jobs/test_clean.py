@@ -19,13 +19,14 @@ import numpy as np
 import pytest
 
 from benchmarks.synthetic import click_log
-from fieldwise import InputError, Scorer, leases, storage
+from fieldwise import InputError, Scorer
 from fieldwise.errors import FieldwiseError
-from fieldwise.releases import change_releases, current_of, read_releases
-from fieldwise.shards import Shards
-from fieldwise.shortfall import Shortfall
-from fieldwise.small_tables import SmallTable
-from fieldwise.stages import Stage, check_whole, read_manifest
+from fieldwise.gates.shortfall import Shortfall
+from fieldwise.shards.table import Shards
+from fieldwise.store import leases, storage
+from fieldwise.store.releases import change_releases, current_of, read_releases
+from fieldwise.store.small_tables import SmallTable
+from fieldwise.store.stages import Stage, check_whole, read_manifest
 from tests.helpers import QUICK, run_job, snapshot_of, write_config
 
 ROWS = click_log(3000, numeric=3, categorical=1)
@@ -147,7 +148,7 @@ def without_rebuilding(original, monkeypatch):
         raise RebuildingError
 
     monkeypatch.setattr(Stage, "attempt", refuse)
-    monkeypatch.setattr("jobs.shards._write", refuse)
+    monkeypatch.setattr("jobs.commands.shards._write", refuse)
     monkeypatch.setattr("training.runs.Run.training", refuse)
 
 
@@ -427,8 +428,8 @@ def test_the_release_before_a_series_of_losses_is_kept_for_the_next_comparison(p
 
 HOLDER = """
 import sys
-from fieldwise import leases
-from fieldwise.bundle import Bundle
+from fieldwise.store import leases
+from fieldwise.serving.bundle import Bundle
 with leases.holding(sys.argv[1]):
     Bundle.read(sys.argv[2])
     print(flush=True)

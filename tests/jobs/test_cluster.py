@@ -11,9 +11,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.synthetic import click_log
-from fieldwise import InputError, Scorer, storage
-from fieldwise.shards import Shards, first_rows
-from fieldwise.small_tables import SmallTable
+from fieldwise import InputError, Scorer
+from fieldwise.shards.table import Shards, first_rows
+from fieldwise.store import storage
+from fieldwise.store.small_tables import SmallTable
 from tests.helpers import QUICK, ROOT, by_split, command, run_job, write_config
 from tests.infrastructure import LOOPBACK, Cluster, kill_tree, s3_server, two_hosts, wait_for
 

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from benchmarks.synthetic import click_log
 from fieldwise.errors import FieldwiseError
-from jobs.compare import describe
+from jobs.commands.compare import describe
 from tests.browser import opened
 from tests.helpers import by_split, command, read_delta, run_job, write_config
 

@@ -15,9 +15,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from fieldwise import InputError, Scorer, Statistics
 from fieldwise.errors import GateError, NotReadyError
-from fieldwise.shards import Shards
-from fieldwise.stages import read_manifest
-from jobs.run import describe
+from fieldwise.shards.table import Shards
+from fieldwise.store.stages import read_manifest
+from jobs.commands.run import describe
 from tests.helpers import ROOT, command, read_delta, run_job, snapshot_of, write_config
 from tests.serving import replaced
 

@@ -16,8 +16,8 @@ from pyarrow import csv
 from benchmarks.synthetic import click_log
 from fieldwise import InputError, Scorer
 from fieldwise.errors import FieldwiseError, NotReadyError
-from fieldwise.shards import FORMAT_VERSION, Shards
-from fieldwise.stages import read_manifest
+from fieldwise.shards.table import FORMAT_VERSION, Shards
+from fieldwise.store.stages import read_manifest
 from tests.helpers import QUICK, read_delta, run_job, write_config
 
 ROWS = click_log(8000, numeric=3, categorical=1)  # synthetic

@@ -2,7 +2,7 @@ import json
 import os
 from importlib.metadata import version
 
-from jobs import doctor
+from jobs.commands import doctor
 from tests.helpers import command, write_config
 
 

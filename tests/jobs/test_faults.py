@@ -14,8 +14,8 @@ import pytest
 from benchmarks.synthetic import click_log
 from fieldwise import Scorer
 from fieldwise.errors import FieldwiseError
-from fieldwise.releases import Release, change_releases, current_of, read_releases, with_current
-from jobs.promotion import publish
+from fieldwise.store.releases import Release, change_releases, current_of, read_releases, with_current
+from jobs.gates.promotion import publish
 from tests.helpers import BIN, QUICK, run_job, write_config
 from tests.infrastructure import running, wait_for
 

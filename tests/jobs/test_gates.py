@@ -13,9 +13,9 @@ from sklearn.metrics import roc_auc_score
 
 from fieldwise import InputError, Scorer
 from fieldwise.errors import GateError
-from fieldwise.releases import read_releases
-from jobs.run import describe
-from jobs.status import describe as describe_status
+from fieldwise.store.releases import read_releases
+from jobs.commands.run import describe
+from jobs.commands.status import describe as describe_status
 from tests.browser import opened
 from tests.helpers import QUICK, by_split, command, run_job, snapshot_of, write_config
 from tests.serving import replaced

@@ -10,12 +10,12 @@ import torch
 
 from benchmarks.synthetic import click_log
 from fieldwise import InputError
-from fieldwise.settings import TrainSettings
-from jobs import doctor
+from fieldwise.config.settings import TrainSettings
+from jobs.commands import doctor
 from jobs.launch.local import check_launchable
 from tests.helpers import ROOT, command, run_job, write_config
-from training import devices
-from training.devices import choose_device, open_device
+from training.engines import devices
+from training.engines.devices import choose_device, open_device
 
 GPU = torch.device("cuda", 0)
 

@@ -14,9 +14,9 @@ import pytest
 from deltalake import write_deltalake
 
 from fieldwise import InputError, Scorer, Statistics
-from fieldwise.config import load_config
-from jobs import init
-from pipelines.csv_reader import CsvFile
+from fieldwise.config.loading import load_config
+from jobs.commands import init
+from pipelines.sources.csv_reader import CsvFile
 from tests.helpers import QUICK, run_job
 
 _random = np.random.default_rng(0)

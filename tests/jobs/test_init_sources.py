@@ -11,7 +11,7 @@ import pytest
 from deltalake import write_deltalake
 
 from fieldwise import InputError
-from jobs import init
+from jobs.commands import init
 from tests.helpers import command, run_job
 from tests.sources import assert_read_as, numbered
 

@@ -12,14 +12,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from benchmarks.local_shards import write_local_shards
 from benchmarks.synthetic import click_log
 from encoders import ENCODERS
-from fieldwise.settings import ModelSettings
-from fieldwise.stages import read_manifest
+from fieldwise.config.settings import ModelSettings
+from fieldwise.store.stages import read_manifest
 from jobs.report.run import describe_fields
 from tests.browser import opened
 from tests.dirty import dirty_rows, shaken
 from tests.helpers import by_split, run_job, write_config
-from training.insight import Insight
-from training.model import ClickModel
+from training.evaluation.insight import Insight
+from training.model.click_model import ClickModel
 
 SMALL = {"name": "dnn", "hidden": [8]}
 HOSTILE = "</script><img src=x onerror=alert(1)> {{ 7 * 7 }}"

@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from benchmarks.real_data import DATASETS
 from benchmarks.synthetic import click_log
 from fieldwise import InputError, Scorer
-from fieldwise.releases import current_bundle, read_releases
+from fieldwise.store.releases import current_bundle, read_releases
 from tests.helpers import QUICK, by_split, read_delta, run_job, snapshot_of, write_config
 
 pytestmark = pytest.mark.usefixtures("spark")

@@ -14,14 +14,15 @@ import pytest
 from pyarrow import csv
 
 from benchmarks.synthetic import click_log
-from fieldwise import InputError, Scorer, storage
+from fieldwise import InputError, Scorer
+from fieldwise.config.settings import CsvOptions, SourceSettings
 from fieldwise.errors import FieldwiseError, StorageError
-from fieldwise.settings import CsvOptions, SourceSettings
-from fieldwise.shards import Shards, first_rows
-from fieldwise.small_tables import SmallTable
-from pipelines.csv_reader import CsvFile
-from pipelines.parquet_reader import ParquetFile, count_rows
-from pipelines.snapshot import pin_path
+from fieldwise.shards.table import Shards, first_rows
+from fieldwise.store import storage
+from fieldwise.store.small_tables import SmallTable
+from pipelines.sources.csv_reader import CsvFile
+from pipelines.sources.parquet_reader import ParquetFile, count_rows
+from pipelines.sources.snapshot import pin_path
 from tests.helpers import QUICK, run_job, write_config
 from tests.infrastructure import s3_server
 from tests.s3_gateway import S3Gateway
@@ -83,9 +84,9 @@ def only_the_teams_prefix(request):
 ON_ONE_SPARK = """
 import json, sys
 from fieldwise.errors import FieldwiseError
-from fieldwise.settings import SparkSettings
+from fieldwise.config.settings import SparkSettings
 from jobs import run_job
-from pipelines.session import spark_errors, start_spark
+from pipelines.spark.session import spark_errors, start_spark
 
 retries = ("attempts.maximum", "retry.limit", "retry.throttle.limit")
 conf = {f"spark.hadoop.fs.s3a.{name}": 1 for name in retries}

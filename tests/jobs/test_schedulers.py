@@ -9,7 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 from typer.main import get_command
 
-from jobs.cli import app
+from jobs.cli.app import app
 from tests.helpers import BIN, ROOT, write_config
 
 AIRFLOW = ROOT / ".venv/airflow/bin/python"

@@ -16,7 +16,7 @@ from deltalake import write_deltalake
 
 from benchmarks.synthetic import click_log
 from fieldwise import InputError, Scorer, Statistics
-from jobs.console import exit_code
+from jobs.cli.console import exit_code
 from tests.helpers import QUICK, command, run_job, write_config
 from tests.serving import FAULTS, ODD_NAME, ROLES, numbers, one_changed, replaced, requests, service_log
 

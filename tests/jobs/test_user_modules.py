@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from fieldwise import Scorer
-from fieldwise.config import load_config
+from fieldwise.config.loading import load_config
 from jobs.launch.children import child_environment
 from jobs.user_modules import importing_beside
 from tests.helpers import run_job, write_config

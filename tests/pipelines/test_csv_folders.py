@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from fieldwise import InputError
-from fieldwise.settings import CsvOptions
-from pipelines import csv_reader
-from pipelines.csv_reader import CsvFile
+from fieldwise.config.settings import CsvOptions
+from pipelines.sources import csv_reader
+from pipelines.sources.csv_reader import CsvFile
 from tests.helpers import run_job, write_config
 from tests.sources import assert_read_as, numbered, opened, pinned
 

@@ -7,12 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from fieldwise import InputError
-from fieldwise.config import load_config
+from fieldwise.config.loading import load_config
+from fieldwise.config.settings import WindowSettings
+from fieldwise.data.window import Window
 from fieldwise.errors import NotReadyError
-from fieldwise.releases import Release
-from fieldwise.settings import WindowSettings
-from fieldwise.window import Window
-from jobs.cycle import parent_of
+from fieldwise.store.releases import Release
+from jobs.nightly.cycle import parent_of
 from jobs.workspace import Workspace
 from tests.helpers import write_config
 

@@ -4,13 +4,13 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from fieldwise import InputError, Statistics
-from fieldwise.config import load_config
-from fieldwise.shards import Shards
-from jobs import shards as shards_job
-from jobs import stats as stats_job
+from fieldwise.config.loading import load_config
+from fieldwise.shards.table import Shards
+from jobs.commands import shards as shards_job
+from jobs.commands import stats as stats_job
 from jobs.workspace import Workspace
-from pipelines.parquet_files import ParquetFiles
-from pipelines.source import SparkRows
+from pipelines.sources.parquet_files import ParquetFiles
+from pipelines.sources.source import SparkRows
 from tests.helpers import raw_values, read_delta, run_job, write_config
 
 

@@ -7,13 +7,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from fieldwise import InputError, Statistics
-from fieldwise.config import load_config
+from fieldwise.config.loading import load_config
+from fieldwise.config.settings import CsvOptions
+from fieldwise.data.split import Split
 from fieldwise.errors import FieldwiseError
-from fieldwise.settings import CsvOptions
-from fieldwise.split import Split
-from jobs import stats as stats_job
+from jobs.commands import stats as stats_job
 from jobs.workspace import Workspace
-from pipelines.csv_reader import CsvFile
+from pipelines.sources.csv_reader import CsvFile
 from pipelines.statistics import fit_statistics
 from tests.helpers import run_job, write_config
 

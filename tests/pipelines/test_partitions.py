@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines.parquet_files import ParquetFiles
-from pipelines.partitions import Partitions
+from pipelines.sources.parquet_files import ParquetFiles
+from pipelines.sources.partitions import Partitions
 from tests.sources import assert_read_as, numbered, opened, scanned
 
 ODD = {

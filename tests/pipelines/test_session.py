@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from fieldwise.errors import DamagedError, FieldwiseError, StorageError
-from pipelines.session import spark_errors
+from pipelines.spark.session import spark_errors
 from tests.helpers import run_job, write_config
 
 

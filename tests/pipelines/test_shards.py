@@ -4,12 +4,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.synthetic import click_log
-from fieldwise.shards import SPLITS, Shards
-from pipelines import parquet_files
+from fieldwise.shards.table import SPLITS, Shards
 from pipelines import shards as shard_writer
+from pipelines.sources import parquet_files
 from tests.helpers import by_split, packed_rows, raw_values, read_delta, run_job, write_config
-from training.batches import Pass
-from training.readers import load_reader
+from training.data.batches import Pass
+from training.data.readers import load_reader
 
 pytestmark = pytest.mark.usefixtures("spark")
 

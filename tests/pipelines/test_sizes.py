@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from fieldwise import Statistics
-from fieldwise.shards import SPLITS, Shards, read_sample
+from fieldwise.shards.table import SPLITS, Shards, read_sample
 from pipelines import shards as shard_writer
 from pipelines import statistics
 from tests.helpers import QUICK_JAVA, ROOT, by_split, command, packed_rows, read_delta, run_job, write_config

@@ -7,10 +7,11 @@ import pytest
 
 from benchmarks.synthetic import click_log, write_click_log
 from fieldwise import InputError, Statistics
-from fieldwise.config import Config
-from fieldwise.split import Split
-from pipelines import parquet_files, scan
-from pipelines.source import SparkRows
+from fieldwise.config.loading import Config
+from fieldwise.data.split import Split
+from pipelines.sources import parquet_files
+from pipelines.sources.source import SparkRows
+from pipelines.spark import scan
 from pipelines.statistics import fit_statistics
 from tests.helpers import by_split, read_delta, run_job, snapshot_of, write_config
 

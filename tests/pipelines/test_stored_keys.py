@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fieldwise import storage
-from fieldwise.settings import WindowSettings
-from fieldwise.window import Window
+from fieldwise.config.settings import WindowSettings
+from fieldwise.data.window import Window
+from fieldwise.store import storage
 from pipelines.days import RowsOfDays, list_days
-from pipelines.parquet_files import ParquetFiles
-from pipelines.source import SparkRows, stored_schema
+from pipelines.sources.parquet_files import ParquetFiles
+from pipelines.sources.source import SparkRows, stored_schema
 from tests.sources import EVERY_ROW, numbered, opened, pinned, scanned
 
 PLAIN = numbered(x=[1.5], ts=np.array(["2026-03-08"], "M8[ns]"))

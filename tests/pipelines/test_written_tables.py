@@ -12,8 +12,8 @@ import pytest
 from deltalake import write_deltalake
 
 from fieldwise import Scorer
-from fieldwise.bundle import Bundle
-from fieldwise.vocabulary import UNSEEN_ID
+from fieldwise.serving.bundle import Bundle
+from fieldwise.stats.vocabulary import UNSEEN_ID
 from pipelines.scoring import SCORES, add_outputs
 from tests.helpers import run_job, write_config
 from tests.sources import EVERY_ROW, opened, readings

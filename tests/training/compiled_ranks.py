@@ -9,14 +9,14 @@ from pathlib import Path
 import torch
 from torch._dynamo.utils import counters
 
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Shards, first_rows
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.shards.table import Shards, first_rows
 from tests.training.scenarios import weights_of
-from training import checkpoint
+from training.data.readers import load_reader
 from training.engines import start_engine
-from training.learner import Learner
-from training.loop import Trainer
-from training.readers import load_reader
+from training.loop import checkpoint
+from training.loop.fit import Trainer
+from training.loop.learner import Learner
 
 BATCH, KILLED_AT = 101, 17
 SETTINGS = {"epochs": 2, "batch_size": BATCH, "checkpoint_steps": 4, "device": "cpu"}

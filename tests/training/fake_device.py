@@ -15,14 +15,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from encoders import kernels
-from fieldwise.settings import TrainSettings
+from encoders.ops import kernels
+from fieldwise.config.settings import TrainSettings
 from tests.training.steps import DIRTY_LAYOUT, EVERY_PART, dirty_model
+from training.data.padding import Batch
 from training.engines import start_engine
-from training.evaluation import BatchScorer
-from training.learner import Learner
-from training.metrics import Metrics, ScoredRows
-from training.padding import Batch
+from training.evaluation.evaluate import BatchScorer
+from training.evaluation.metrics import Metrics, ScoredRows
+from training.loop.learner import Learner
 
 ROWS = 16
 
@@ -94,9 +94,9 @@ def moving_without_values():
 @contextmanager
 def replaying(launches):
     with (
-        mock.patch("training.recipe.choose_replay", return_value=True),
-        mock.patch("training.learner.Replayed", launches.replayed),
-        mock.patch("training.evaluation.Replayed", launches.replayed),
+        mock.patch("training.loop.recipe.choose_replay", return_value=True),
+        mock.patch("training.loop.learner.Replayed", launches.replayed),
+        mock.patch("training.evaluation.evaluate.Replayed", launches.replayed),
     ):
         yield
 

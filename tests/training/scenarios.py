@@ -10,17 +10,17 @@ import torch
 
 from encoders import build_encoder
 from fieldwise import Statistics
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import Shards
-from training.batches import Pass
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.shards.table import Shards
+from training.data.batches import Pass
+from training.data.padding import Batch
+from training.data.readers import load_reader
 from training.engines import start_engine
-from training.learner import Learner
-from training.loop import Trainer
-from training.metrics import Metrics, ScoredRows
-from training.model import ClickModel
-from training.optimizer import MOMENTUM, SQUARES_DECAY
-from training.padding import Batch
-from training.readers import load_reader
+from training.evaluation.metrics import Metrics, ScoredRows
+from training.loop.fit import Trainer
+from training.loop.learner import Learner
+from training.loop.optimizer import MOMENTUM, SQUARES_DECAY
+from training.model.click_model import ClickModel
 
 READERS = ("arrow", "petastorm")
 SMALL = {"backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}

@@ -4,14 +4,14 @@ import pyarrow as pa
 import torch
 
 from encoders import ENCODERS
-from fieldwise.label import Label
-from fieldwise.packing import Packer
-from fieldwise.settings import ModelSettings, TrainSettings
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.data.label import Label
+from fieldwise.shards.packing import Packer
 from tests.dirty import DIRTY_STATS, dirty_rows, shaken
-from training.backbones import BACKBONES
 from training.engines import start_engine
-from training.learner import Learner
-from training.model import ClickModel
+from training.loop.learner import Learner
+from training.model.backbones import BACKBONES
+from training.model.click_model import ClickModel
 
 _PACKER = Packer(DIRTY_STATS.rules, Label("y"))
 DIRTY_LAYOUT = _PACKER.layout

@@ -4,20 +4,20 @@ import torch
 
 from encoders import ENCODERS
 from fieldwise import InputError, Statistics
-from fieldwise.settings import ModelSettings, TrainSettings
+from fieldwise.config.settings import ModelSettings, TrainSettings
 from tests.dirty import DIRTY_STATS, shaken
 from tests.training.steps import DIRTY_LAYOUT, dirty_words, loss_of_step
-from training.backbones import BACKBONES, FieldShape
-from training.backbones.attention import FieldAttention
-from training.backbones.base import Pairs
-from training.backbones.cross import CompressedInteraction, DcnV2, LowRankCross, MatrixCross, VectorCross
-from training.backbones.deep import DeepFm, pair_products
-from training.backbones.gated import Fusion, MaskBlock
-from training.backbones.pairwise import Bilinear
-from training.capacity import check_capacity
 from training.engines import start_engine
-from training.learner import Learner
-from training.model import ClickModel
+from training.loop.learner import Learner
+from training.model.backbones import BACKBONES, FieldShape
+from training.model.backbones.attention import FieldAttention
+from training.model.backbones.base import Pairs
+from training.model.backbones.cross import CompressedInteraction, DcnV2, LowRankCross, MatrixCross, VectorCross
+from training.model.backbones.deep import DeepFm, pair_products
+from training.model.backbones.gated import Fusion, MaskBlock
+from training.model.backbones.pairwise import Bilinear
+from training.model.capacity import check_capacity
+from training.model.click_model import ClickModel
 
 FIELDS = torch.tensor([[[1.0, 2], [3, 4], [0, -1]]])
 X = torch.tensor([[1.0, 2]])

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from fieldwise import InputError, Statistics
-from fieldwise.settings import ModelSettings
-from training.capacity import bytes_in_graph, check_capacity
+from fieldwise.config.settings import ModelSettings
 from training.export.preprocessing import Preprocessing
+from training.model.capacity import bytes_in_graph, check_capacity
 
 
 def with_tokens(tokens):

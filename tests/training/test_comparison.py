@@ -6,7 +6,7 @@ import pytest
 
 from encoders import ENCODERS
 from fieldwise import InputError
-from fieldwise.config import load_config
+from fieldwise.config.loading import load_config
 from tests.helpers import write_config
 from training.comparison.plan import Plan
 from training.comparison.recommendation import recommend

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.local_shards import write_local_shards
 from benchmarks.synthetic import click_log
-from fieldwise.settings import TrainSettings
+from fieldwise.config.settings import TrainSettings
 from jobs.launch.local import run_ranks
 from tests.training import compiled_ranks
 from training.engines import start_engine

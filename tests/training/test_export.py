@@ -16,15 +16,15 @@ import torch
 
 from encoders import ENCODERS
 from fieldwise import InputError, Scorer, Statistics
-from fieldwise.columns import take_columns
-from fieldwise.probes import AWKWARD_TOKENS, make_probes
-from fieldwise.settings import ModelSettings
+from fieldwise.audit.probes import AWKWARD_TOKENS, make_probes
+from fieldwise.config.settings import ModelSettings
+from fieldwise.data.columns import take_columns
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
-from training.backbones import BACKBONES
 from training.export import export_bundle
-from training.model import ClickModel, resolve_settings
-from training.reference import probabilities, score_tolerance
-from training.tensors import load_tensors, save_tensors
+from training.export.reference import probabilities, score_tolerance
+from training.model.backbones import BACKBONES
+from training.model.click_model import ClickModel, resolve_settings
+from training.model.tensors import load_tensors, save_tensors
 
 SMALL = {"backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from training.id_gradients import IdGradients, sum_by_row
-from training.id_table import IdTableOptimizer
+from training.loop.id_gradients import IdGradients, sum_by_row
+from training.loop.id_table import IdTableOptimizer
 
 CPU = torch.device("cpu")
 

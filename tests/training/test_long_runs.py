@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from fieldwise import InputError
-from fieldwise.settings import TrainSettings, validated
+from fieldwise.config.settings import TrainSettings, validated
 from tests.training.scenarios import weights_of
 from tests.training.test_loop import fit
-from training.learner import Learner
-from training.progress import Progress
-from training.schedule import Schedule, epochs_without_gain
+from training.loop.learner import Learner
+from training.loop.progress import Progress
+from training.loop.schedule import Schedule, epochs_without_gain
 
 EPOCH_STEPS = 19  # of `small_shards`, in batches of 128
 
@@ -43,7 +43,7 @@ def test_validating_more_often_changes_neither_the_weights_nor_the_epochs_loss(s
 @pytest.fixture
 def killed(small_shards, tmp_path, monkeypatch):
     """The checkpoint of a run that was stopped at a given step."""
-    monkeypatch.setattr("training.checkpoint.TRAINING_PER_SAVE", 0)
+    monkeypatch.setattr("training.loop.checkpoint.TRAINING_PER_SAVE", 0)
     step, checkpoint = Learner.step, str(tmp_path / "checkpoint.npz")
 
     def run(at, **settings):
@@ -84,7 +84,7 @@ def test_a_run_that_resumes_with_another_batch_size_goes_on_from_the_same_share_
 
 
 def test_validations_within_an_epoch_read_a_sample_and_the_final_metrics_all_rows(small_shards, monkeypatch):
-    monkeypatch.setattr("training.schedule.LEAST_OF_A_LABEL", 1)
+    monkeypatch.setattr("training.loop.schedule.LEAST_OF_A_LABEL", 1)
 
     trained = fit(small_shards, epochs=1, validate_steps=4)
 
@@ -128,8 +128,8 @@ def test_a_plateau_is_a_whole_epoch_without_a_gain():
 
 def test_a_log_gets_rows_a_second_and_the_time_left(monkeypatch):
     seconds, lines = itertools.count(step=20), []
-    monkeypatch.setattr("training.progress.time", SimpleNamespace(perf_counter=lambda: next(seconds)))
-    monkeypatch.setattr(logging.getLogger("training.progress"), "info", lines.append)
+    monkeypatch.setattr("training.loop.progress.time", SimpleNamespace(perf_counter=lambda: next(seconds)))
+    monkeypatch.setattr(logging.getLogger("training.loop.progress"), "info", lines.append)
 
     with Progress("Epoch 1", total_rows=1_000_000, done_rows=100_000) as progress:
         for _ in range(3):
@@ -140,7 +140,9 @@ def test_a_log_gets_rows_a_second_and_the_time_left(monkeypatch):
 
 def test_the_log_states_the_device_the_precision_and_the_compilation(small_shards, monkeypatch):
     lines = []
-    monkeypatch.setattr(logging.getLogger("training.loop"), "info", lambda text, *values: lines.append(text % values))
+    monkeypatch.setattr(
+        logging.getLogger("training.loop.fit"), "info", lambda text, *values: lines.append(text % values)
+    )
 
     fit(small_shards, epochs=1, precision="bfloat16")
 

@@ -6,13 +6,13 @@ from torch.nn.utils import parameters_to_vector
 
 from benchmarks.local_shards import write_local_shards
 from fieldwise import InputError
-from fieldwise.settings import ModelSettings, TrainSettings
+from fieldwise.config.settings import ModelSettings, TrainSettings
 from tests.training.scenarios import weights_of
+from training.data.readers import load_reader
+from training.data.transfer import to_device
 from training.engines import start_engine
-from training.learner import Learner
-from training.loop import Trainer
-from training.readers import load_reader
-from training.transfer import to_device
+from training.loop.fit import Trainer
+from training.loop.learner import Learner
 
 MODEL = {"backbone": {"name": "dnn", "hidden": [16], "dropout": 0.2}, "dim": 4}
 
@@ -62,8 +62,8 @@ def test_a_run_resumed_from_its_checkpoint_equals_an_undisturbed_one(small_shard
 
 
 def test_a_run_stopped_within_an_epoch_goes_on_from_that_step(small_shards, tmp_path, monkeypatch):
-    monkeypatch.setattr("training.batches.WINDOW_BYTES", 16_000)  # three steps
-    monkeypatch.setattr("training.checkpoint.TRAINING_PER_SAVE", 0)
+    monkeypatch.setattr("training.data.batches.WINDOW_BYTES", 16_000)  # three steps
+    monkeypatch.setattr("training.loop.checkpoint.TRAINING_PER_SAVE", 0)
     step, steps, checkpoint = Learner.step, [], str(tmp_path / "checkpoint.npz")
 
     def preempted(learner, *arguments):
@@ -138,7 +138,7 @@ def test_horovod_trains_on_a_gpu_as_ddp_does(small_shards):
 
 def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monkeypatch):
     clock = [0.0]
-    for module in ("waiting", "progress"):
+    for module in ("data.waiting", "loop.progress"):
         monkeypatch.setattr(f"training.{module}.time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(Learner, "step", lambda *_: clock.__setitem__(0, clock[0] + 3) or 0)
 
@@ -147,7 +147,7 @@ def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monke
             clock[0] += 1
             yield pair
 
-    monkeypatch.setattr("training.loader.to_device", slow)
+    monkeypatch.setattr("training.data.loader.to_device", slow)
 
     speed = fit(small_shards, batch_size=small_shards.rows["train"]).speed.describe()
 

@@ -3,10 +3,10 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
-from fieldwise.settings import TrainSettings
+from fieldwise.config.settings import TrainSettings
 from tests.training.scenarios import as_scored, metric_rows
 from training.engines import start_engine
-from training.metrics import Metrics
+from training.evaluation.metrics import Metrics
 
 ENGINE = start_engine(TrainSettings(device="cpu"))
 

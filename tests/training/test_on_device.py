@@ -7,15 +7,15 @@ import pytest
 import torch
 
 from benchmarks.synthetic import click_log
-from fieldwise.label import Label
-from fieldwise.packing import Packer
-from fieldwise.settings import ModelSettings, TrainSettings
-from fieldwise.shards import write_shard_file
+from fieldwise.config.settings import ModelSettings, TrainSettings
+from fieldwise.data.label import Label
+from fieldwise.shards.packing import Packer
+from fieldwise.shards.table import write_shard_file
 from tests.training.steps import EVERY_PART, dirty_learner, dirty_words, loss_of_step, state_after
+from training.data.readers import load_reader
+from training.data.waiting import with_waits
 from training.engines import start_engine
-from training.loop import Trainer
-from training.readers import load_reader
-from training.waiting import with_waits
+from training.loop.fit import Trainer
 
 every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 MODEL = {"backbone": {"name": "dnn", "hidden": [16]}, "dim": 4}
@@ -121,7 +121,7 @@ def test_groups_and_slices_are_measured_alike_in_any_number_of_parts(small_shard
     files = [write_shard_file(str(tmp_path), split, 0, packer.pack(rows)) for split in ("train", "valid")]
     shards = replace(small_shards, table=str(tmp_path), layout=packer.layout, slices=packer.slice_values(), files=files)
     whole = trainer(shards, device="cpu", batch_size=1001).evaluator.evaluate(model, "valid")
-    monkeypatch.setattr("training.evaluation.ROWS_PER_UPDATE", 200)
+    monkeypatch.setattr("training.evaluation.evaluate.ROWS_PER_UPDATE", 200)
 
     in_parts = trainer(shards, device=device).evaluator.evaluate(model.to(device), "valid")
 

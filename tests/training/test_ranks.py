@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.local_shards import write_local_shards
 from benchmarks.synthetic import click_log
-from fieldwise.settings import TrainSettings
+from fieldwise.config.settings import TrainSettings
 from jobs.launch.local import run_ranks
 from tests.helpers import by_split
 from tests.training import scenarios

@@ -13,11 +13,11 @@ import pytest
 
 from fieldwise import InputError
 from fieldwise.errors import FieldwiseError
-from fieldwise.shards import Shards, read_row_group, stream_row_group
+from fieldwise.shards.table import Shards, read_row_group, stream_row_group
 from tests.helpers import packed_rows
-from training import batches
-from training.batches import Pass
-from training.readers import load_reader
+from training.data import batches
+from training.data.batches import Pass
+from training.data.readers import load_reader
 
 every_reader = pytest.mark.parametrize("reader", ["arrow", "petastorm"])
 
@@ -44,7 +44,7 @@ def test_petastorm_gives_every_row_every_time_while_the_cpu_is_busy(small_shards
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_an_epoch_is_every_row_once_in_even_steps(small_shards, reader, ranks, monkeypatch):
     monkeypatch.setattr(batches, "WINDOW_BYTES", 20_000)
-    monkeypatch.setattr("training.readers.arrow.LOCAL_CHUNK_BYTES", 1000)
+    monkeypatch.setattr("training.data.readers.arrow.LOCAL_CHUNK_BYTES", 1000)
 
     steps = [
         np.concatenate(parts)
@@ -66,7 +66,7 @@ def test_a_seed_fixes_the_order_for_both_readers_and_epochs_differ(small_shards)
 @every_reader
 def test_a_slow_consumer_holds_the_reader_back(small_shards, reader, monkeypatch):
     reads = []
-    for module in ("training.readers.arrow", "fieldwise.shards"):
+    for module in ("training.data.readers.arrow", "fieldwise.shards.table"):
         monkeypatch.setattr(f"{module}.stream_row_group", lambda g, size: reads.append(g) or stream_row_group(g, size))
     monkeypatch.setattr(batches, "WINDOW_BYTES", 1)
     long = replace(small_shards, files=small_shards.files[:1] * 20)

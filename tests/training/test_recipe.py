@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from fieldwise.settings import TrainSettings
-from training.recipe import choose_average, choose_batch_size, choose_compile, choose_dim, choose_learning_rate
-from training.schedule import Schedule
+from fieldwise.config.settings import TrainSettings
+from training.loop.recipe import choose_average, choose_batch_size, choose_compile, choose_dim, choose_learning_rate
+from training.loop.schedule import Schedule
 
 
 def chosen(rows, **given):

@@ -13,8 +13,8 @@ from benchmarks.synthetic import click_log
 from encoders import build_encoder
 from encoders.tabulated import Tabulated
 from fieldwise import InputError, Scorer, Statistics
-from fieldwise.bundle import Bundle
-from pipelines.jars import Jar, find_java
+from fieldwise.serving.bundle import Bundle
+from pipelines.spark.jars import Jar, find_java
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
 from tests.helpers import QUICK, ROOT, run_job, write_config
 from tests.manual import documented

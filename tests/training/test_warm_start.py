@@ -4,11 +4,11 @@ import torch
 
 from encoders import ENCODERS
 from fieldwise import InputError, Statistics
-from fieldwise.settings import ModelSettings
+from fieldwise.config.settings import ModelSettings
 from tests.dirty import dirty_rows, shaken
-from training.backbones import BACKBONES
-from training.model import ClickModel
-from training.warm_start import WarmStart
+from training.model.backbones import BACKBONES
+from training.model.click_model import ClickModel
+from training.model.warm_start import WarmStart
 
 ROWS = dirty_rows(300) | {"shop": np.resize(["a", "b", "c"], 300)}
 SMALL = {"name": "dnn", "hidden": [8]}

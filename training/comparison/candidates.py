@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fieldwise.config.settings import Candidate, EncoderSettings
 from fieldwise.errors import InputError
-from fieldwise.settings import Candidate, EncoderSettings
 
 # Each encoder's most sensitive option, and the values to try after its default.
 _BINS = ("bins", (64, 8, 32))

@@ -5,13 +5,13 @@ from dataclasses import asdict
 
 import torch
 
-from fieldwise.stages import write_manifest
+from fieldwise.store.stages import write_manifest
 from training.engines import start_engine
-from training.loop import Trainer
-from training.metrics import Metrics
-from training.model import ClickModel
+from training.evaluation.metrics import Metrics
+from training.loop.fit import Trainer
+from training.loop.schedule import best_epoch
+from training.model.click_model import ClickModel
 from training.runs import FORMAT_VERSION, Run
-from training.schedule import best_epoch
 
 KIND = "cells"
 PARTS = 10

@@ -12,18 +12,18 @@ from typing import Any
 
 import torch
 
-from fieldwise.bundle import GRAPH, Bundle
+from fieldwise.audit.probes import typical_rows
 from fieldwise.errors import FieldwiseError
-from fieldwise.probes import typical_rows
-from fieldwise.scorer import Scorer
-from fieldwise.stages import Stage, write_manifest
-from training.batches import Pass
+from fieldwise.serving.bundle import GRAPH, Bundle
+from fieldwise.serving.scorer import Scorer
+from fieldwise.store.stages import Stage, write_manifest
+from training.data.batches import Pass
+from training.data.readers import load_reader
 from training.engines import start_engine
 from training.export.graph import build_graph
-from training.loop import Trainer
-from training.readers import load_reader
+from training.loop.fit import Trainer
+from training.loop.watchdog import Watchdog
 from training.runs import Run
-from training.watchdog import Watchdog
 
 FORMAT_VERSION = 1
 ROUNDS = 3

@@ -8,11 +8,11 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from encoders import ENCODERS
-from fieldwise.config import Config
+from fieldwise.config.loading import Config
+from fieldwise.config.settings import Component, EncoderSettings, ModelSettings, TrainSettings
 from fieldwise.errors import InputError, did_you_mean
-from fieldwise.settings import Component, EncoderSettings, ModelSettings, TrainSettings
 from training.comparison.candidates import candidates_for
-from training.model import resolve_settings
+from training.model.click_model import resolve_settings
 
 DEFAULT_SCALING = "default"
 DEFAULT_ENCODERS = ("knots", "field", "quantile", "ple_b", "deer", "plr", "autodis")

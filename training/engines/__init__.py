@@ -2,7 +2,7 @@
 
 import os
 
-from fieldwise.settings import TrainSettings
+from fieldwise.config.settings import TrainSettings
 from training.engines.base import Engine
 
 __all__ = ["Engine", "launcher_engine", "start_engine"]

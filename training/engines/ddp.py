@@ -7,8 +7,8 @@ from datetime import timedelta
 from torch import Tensor, distributed
 
 from encoders.running import gather_rows
-from training.devices import choose_device, open_device
 from training.engines.base import Engine, Wait
+from training.engines.devices import choose_device, open_device
 
 INIT_METHOD = "FIELDWISE_DDP_INIT"
 # Other ranks wait while rank 0 runs Spark's stages. A hang in training is ended by `train.stall_seconds`.

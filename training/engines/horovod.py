@@ -11,8 +11,8 @@ from importlib.metadata import version
 from torch import Tensor
 
 from fieldwise.errors import InputError
-from training.devices import choose_device, count_gpus, open_device
 from training.engines.base import Engine, Wait
+from training.engines.devices import choose_device, count_gpus, open_device
 
 try:
     import horovod.torch as hvd

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from encoders.mixed import parts_of
-from fieldwise import storage
-from fieldwise.bundle import GRAPH, TEST_VECTORS, write_bundle
-from fieldwise.probes import make_probes
-from fieldwise.statistics import Statistics
+from fieldwise.audit.probes import make_probes
+from fieldwise.serving.bundle import GRAPH, TEST_VECTORS, write_bundle
+from fieldwise.stats.statistics import Statistics
+from fieldwise.store import storage
 from training.export.graph import build_graph
-from training.model import ClickModel
-from training.reference import probabilities
+from training.export.reference import probabilities
+from training.model.click_model import ClickModel
 
 TEST_ROWS = 128
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from encoders.tabular import TableEncoder
 from fieldwise.errors import InputError
-from fieldwise.statistics import Statistics
+from fieldwise.stats.statistics import Statistics
 from training.export.preprocessing import DOMAINS, Preprocessing
-from training.model import ClickModel
+from training.model.click_model import ClickModel
 
 OPSET = 20
 

@@ -1,4 +1,4 @@
-"""`fieldwise.transform` and `fieldwise.vocabulary` as ONNX nodes. The audit holds the two forms together."""
+"""The numeric transform and the vocabularies as ONNX nodes. The audit holds the two forms together."""
 
 import re
 from collections.abc import Callable
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from fieldwise.columns import BOOLEANS, WHOLE_NUMBER
-from fieldwise.statistics import Statistics
-from fieldwise.transform import INPUT_LIMIT
-from fieldwise.vocabulary import FIRST_ID, HASH_SEED, MISSING_ID, PADDED_NUMBER, UNSEEN_ID, Vocabulary
+from fieldwise.data.columns import BOOLEANS, WHOLE_NUMBER
+from fieldwise.stats.statistics import Statistics
+from fieldwise.stats.transform import INPUT_LIMIT
+from fieldwise.stats.vocabulary import FIRST_ID, HASH_SEED, MISSING_ID, PADDED_NUMBER, UNSEEN_ID, Vocabulary
 
 DOMAINS = {"ai.onnx.ml": 2, "com.microsoft": 1}
 _SPELT_OTHERWISE_BY_JAVA = re.compile("[\0\U00010000-\U0010ffff]")

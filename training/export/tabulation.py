@@ -9,14 +9,14 @@ from torch import nn
 
 from encoders.mixed import Mixed
 from encoders.tabulated import SMOOTH, Tabulated
+from fieldwise.config.settings import TabulateSettings
 from fieldwise.errors import InputError
-from fieldwise.settings import TabulateSettings
-from fieldwise.shards import Shards
-from fieldwise.statistics import Statistics
-from training.batches import Pass
-from training.model import ClickModel
-from training.readers import load_reader
-from training.reference import logits
+from fieldwise.shards.table import Shards
+from fieldwise.stats.statistics import Statistics
+from training.data.batches import Pass
+from training.data.readers import load_reader
+from training.export.reference import logits
+from training.model.click_model import ClickModel
 
 BATCH, BATCHES = 4096, 50  # of validation rows, which are shuffled already
 

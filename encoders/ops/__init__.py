@@ -1,0 +1,1 @@
+"""The operations that most encoders are built from."""

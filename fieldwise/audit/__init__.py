@@ -1,0 +1,1 @@
+"""The arithmetic of the audits: parity, serving logs and drift."""

@@ -1,0 +1,1 @@
+"""A run's config: its keys, their defaults and limits, and how it is loaded."""

@@ -1,0 +1,1 @@
+"""The arithmetic of the gates that decide whether a model is published."""

@@ -1,0 +1,1 @@
+"""The shard format: the packed rows that Spark writes and training reads."""

@@ -1,0 +1,1 @@
+"""Statistics of the train rows, and the transform that they define."""

@@ -1,0 +1,1 @@
+"""Everything under `output`: storage, stages, manifests, releases and leases."""

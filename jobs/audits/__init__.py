@@ -1,0 +1,1 @@
+"""The audits of a bundle and of a serving log."""

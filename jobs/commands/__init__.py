@@ -1,0 +1,1 @@
+"""One module for each command. Each calls stages, and describes its result."""

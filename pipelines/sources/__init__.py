@@ -1,0 +1,1 @@
+"""Reading a user's Delta, Parquet, CSV or JSON data as one table."""

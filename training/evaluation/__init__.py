@@ -1,0 +1,1 @@
+"""Metrics of a model, and what it has learnt about each field."""
