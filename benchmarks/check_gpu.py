@@ -22,7 +22,7 @@ WHEELS, SHARDS_ARCHIVE = "wheels", "santander.tar.gz"
 LIBRARIES = (
     *("annotated-types", "pydantic", "pydantic-core", "typing-extensions", "typing-inspection"),
     *("execnet", "pytest-timeout", "pytest-xdist"),
-    *("mmh3", "rtdl-num-embeddings", "ruamel.yaml", "tensorboardX", "xxhash"),
+    *("mmh3", "rtdl-num-embeddings", "ruamel.yaml", "safetensors", "tensorboardX", "xxhash"),
 )
 GPU_TESTS = ("tests/encoders/test_contract.py", "tests/encoders/test_kernels.py", "tests/training/test_on_device.py")
 REHEARSAL_SLOWDOWN = 4  # compiling takes a CPU as long for few rows as for many
