@@ -1,4 +1,4 @@
-"""Numeric encoders: modules from `Statistics.transform`'s output to one vector a field."""
+"""Numeric encoders: modules that turn each numeric field's value into a vector."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -11,18 +11,19 @@ from encoders.autodis import AutoDis, AutoDisMlp
 from encoders.base import NumericEncoder
 from encoders.bspline import BSpline
 from encoders.buckets import LogBucket, Quantile
+from encoders.deer import Deer
 from encoders.knots import Knots
 from encoders.narydis import NaryDis, NaryDisLite
 from encoders.periodic import Pbld, Periodic, Plr
-from encoders.piecewise import Deer, PleA, PleB, PleRelu
+from encoders.piecewise import PleA, PleB, PleRelu
 from encoders.pointwise import DlrmBottom, FieldVector, Linear, LinearRelu, Power
-from fieldwise.config.registry import Factory, configure
+from fieldwise.config.registry import configure
 from fieldwise.errors import InputError
 from fieldwise.stats.statistics import Statistics
 
 __all__ = ["ENCODERS", "NumericEncoder", "build_encoder"]
 
-ENCODERS: dict[str, Factory] = {
+ENCODERS: dict[str, type[NumericEncoder]] = {
     "knots": Knots,
     "field": FieldVector,
     "linear": Linear,

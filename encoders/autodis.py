@@ -4,20 +4,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from encoders.base import NumericEncoder, Positive, Share, Size, small, uniform, xavier, zeros
-from encoders.binning import Edges, make_bins
+from encoders.base import NumericEncoder
+from encoders.binning import Edges, as_inputs, make_bins
+from encoders.interface import Encoding, Tuning
 from encoders.ops.basis import mix_bases
 from encoders.ops.kernels.plain import basis_weights, project
+from encoders.options import Positive, Share, Size
+from encoders.parameters import normal_parameter, uniform_parameter, xavier_parameter, zero_parameter
 from encoders.scaling import Scalings
 from fieldwise.errors import InputError
 from fieldwise.stats.statistics import Statistics
 
 Annealing = tuple[Positive, int] | None  # the temperature to start from, and the steps to reach the final one
 
+REPORTED_BINS = 32  # the report draws the buckets' weights at the edges of this many quantile bins
+
 
 class SoftBuckets(NumericEncoder):
-    """What both scorers share: annealing and the warm start."""
+    """A softmax over scores of buckets, weighing one vector each. A subclass computes the scores."""
 
+    is_smooth = True
+    step_counters = ("steps",)
     steps: Tensor
     vectors: nn.Parameter
 
@@ -33,28 +40,39 @@ class SoftBuckets(NumericEncoder):
         """Add straight lines to the scores, such that the highest changes exactly at each edge."""
         buckets = self.vectors.shape[1]
         bins = make_bins(stats, self.scaling, buckets, edges)
-        if bins.most > buckets:
-            raise InputError(f"`warm_start` gives {bins.most} buckets, but `buckets` is {buckets}. Raise it.")
-        inner = self.scaling.finish(bins.edges.T).T[:, 1:-1]
-        intercepts = -sharpness * functional.pad(inner.cumsum(dim=1), (1, 0))
-        self.slopes = nn.Parameter(sharpness * torch.arange(buckets) * bins.real)
-        self.intercepts = nn.Parameter(intercepts.masked_fill(~bins.real, -1e4))
+        if bins.max_bins > buckets:
+            raise InputError(f"`warm_start` gives {bins.max_bins} buckets, but `buckets` is {buckets}. Raise it.")
+        inner_edges = self.scaling.finish(bins.edges.T).T[:, 1:-1]
+        intercepts = -sharpness * functional.pad(inner_edges.cumsum(dim=1), (1, 0))
+        self.slopes = nn.Parameter(sharpness * torch.arange(buckets) * bins.is_real)
+        self.intercepts = nn.Parameter(intercepts.masked_fill(~bins.is_real, -1e4))
 
     @property
     def temperature(self) -> Tensor:
         progress = (self.steps / max(self.anneal_steps, 1)).clamp(max=1)
         return self.first_temperature + (self.final_temperature - self.first_temperature) * progress
 
-    def observe(self, x: Tensor, missing: Tensor) -> None:
+    def observe(self, x: Tensor, is_missing: Tensor) -> None:
         self.steps += 1
 
     def bucket_weights(self, x: Tensor) -> Tensor:
         """The weight of each soft bucket, (batch, fields, buckets), for what `Statistics.transform` gives."""
         raise NotImplementedError
 
+    @torch.no_grad()
+    def describe_fields(self, stats: Statistics) -> list[Encoding]:
+        values = [field.edges(REPORTED_BINS) for field in stats.numeric.values()]
+        weights = self.bucket_weights(as_inputs(stats, values)).double().numpy()
+        return [
+            Encoding(weights_at=field_values, weights=weights[: len(field_values), column])
+            for column, field_values in enumerate(values)
+        ]
+
 
 class AutoDis(SoftBuckets):
     """The paper's scorer, following NumEmbBench: one hidden layer with a skip connection and no biases."""
+
+    tuning = Tuning("temperature", (0.01, 0.25, 1.0))
 
     def __init__(
         self,
@@ -71,9 +89,9 @@ class AutoDis(SoftBuckets):
     ) -> None:
         super().__init__(stats, dim, scaling, temperature, anneal)
         self.skip = skip
-        self.weight = xavier(stats.width, buckets)
-        self.mixing = xavier(stats.width, buckets, buckets)
-        self.vectors = small(stats.width, buckets, dim)
+        self.weight = xavier_parameter(stats.width, buckets)
+        self.mixing = xavier_parameter(stats.width, buckets, buckets)
+        self.vectors = normal_parameter(stats.width, buckets, dim)
         if warm_start:
             # The scorer starts at zero.
             self.mixing = nn.Parameter(-skip * torch.eye(buckets).repeat(stats.width, 1, 1))
@@ -84,9 +102,13 @@ class AutoDis(SoftBuckets):
         # Without biases the scores are |x| times those of 1 or of -1, so the matrix never meets the batch.
         hidden = functional.leaky_relu(torch.stack([self.weight, -self.weight]), 0.01)
         at_one, at_minus_one = project(hidden, self.mixing.mT) + self.skip * hidden
-        above, below, offsets = at_one, -at_minus_one, torch.zeros_like(at_one)
+        above = at_one
+        below = -at_minus_one
+        offsets = torch.zeros_like(at_one)
         if self.slopes is not None and self.intercepts is not None:
-            above, below, offsets = above + self.slopes, below + self.slopes, self.intercepts
+            above = above + self.slopes
+            below = below + self.slopes
+            offsets = self.intercepts
         return above / self.temperature, below / self.temperature, offsets / self.temperature
 
     def bucket_weights(self, x: Tensor) -> Tensor:
@@ -98,6 +120,8 @@ class AutoDis(SoftBuckets):
 
 class AutoDisMlp(SoftBuckets):
     """Buckets scored by a small ReLU network with biases and dropout."""
+
+    tuning = Tuning("temperature", (0.3, 1.5, 0.7))
 
     def __init__(
         self,
@@ -115,10 +139,11 @@ class AutoDisMlp(SoftBuckets):
     ) -> None:
         super().__init__(stats, dim, scaling, temperature, anneal)
         self.dropout = nn.Dropout(dropout)
-        self.weight, self.bias = uniform(stats.width, hidden, bound=1), uniform(stats.width, hidden, bound=1)
-        self.mixing = uniform(stats.width, hidden, buckets, bound=0 if warm_start else hidden**-0.5)
-        self.mixing_bias = zeros(stats.width, buckets)
-        self.vectors = small(stats.width, buckets, dim, std=0.02)
+        self.weight = uniform_parameter(stats.width, hidden, bound=1)
+        self.bias = uniform_parameter(stats.width, hidden, bound=1)
+        self.mixing = uniform_parameter(stats.width, hidden, buckets, bound=0 if warm_start else hidden**-0.5)
+        self.mixing_bias = zero_parameter(stats.width, buckets)
+        self.vectors = normal_parameter(stats.width, buckets, dim, std=0.02)
         if warm_start:
             self.start_from_buckets(stats, warm_start, sharpness)
 

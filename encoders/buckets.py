@@ -5,10 +5,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from encoders.base import Size, small
-from encoders.binning import Edges, make_bins, warp_values
-from encoders.ops.kernels.plain import per_field
+from encoders.binning import BIN_TUNING, Edges, make_bins, unwarp_edges, warp_values
+from encoders.interface import Encoding, Floats
+from encoders.ops.kernels.plain import gather_per_field
 from encoders.ops.lookup import Bins
+from encoders.options import Size
+from encoders.parameters import normal_parameter
 from encoders.scaling import Scalings, as_float32
 from encoders.tabular import TableEncoder
 from fieldwise.stats.statistics import Statistics
@@ -17,23 +19,34 @@ UNKNOWN_ROW = 0
 
 
 class Bucketing(TableEncoder):
+    """Each value takes the one table row of its bin."""
+
     bins: Bins
     vectors: Tensor
 
     def table(self) -> Tensor:
         return self.vectors
 
-    def place(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.bins.locate(self.scaling.warp(x))[0], x.new_empty(0, *x.shape)
+    def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        bin_index, _ = self.bins.locate(self.scaling.warp(x))
+        no_further_weights = x.new_empty(0, *x.shape)
+        return bin_index, no_further_weights
 
 
 class Quantile(Bucketing):
+    """One vector for each quantile bin."""
+
+    tuning = BIN_TUNING
+
     def __init__(
         self, stats: Statistics, dim: int, *, bins: Size = 16, edges: Edges = "quantile", scaling: Scalings = "zscore"
     ) -> None:
         super().__init__(stats, dim, scaling)
         self.bins = make_bins(stats, self.scaling, bins, edges)
-        self.vectors = small(stats.width, self.bins.most, dim, std=1e-5)
+        self.vectors = normal_parameter(stats.width, self.bins.max_bins, dim, std=1e-5)
+
+    def describe_fields(self, stats: Statistics) -> list[Encoding]:
+        return [Encoding(edges) for edges in unwarp_edges(stats, self.scaling, self.bins, self.bins.edges)]
 
 
 def log_token(values: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -49,31 +62,41 @@ class LogBucket(Bucketing):
     """
 
     default_scaling = "raw"
-    row_of_step: Tensor
+    row_of_step: Tensor  # (fields, bins): the table row of each bin between two steps
 
     def __init__(self, stats: Statistics, dim: int, *, scaling: Scalings = "raw") -> None:
         super().__init__(stats, dim, scaling)
         fields = list(stats.numeric.values())
-        points = warp_values(stats, self.scaling, [field.summary.values for field in fields])
+        train_values = warp_values(stats, self.scaling, [field.summary.values for field in fields])
         shift, factor = self.scaling.lines.T
-        largest = ((np.array([own.max(initial=0) for own in points]) + shift) * factor).max()
+        maxima = np.array([values.max(initial=0) for values in train_values])
+        steps = _token_steps(largest=((maxima + shift) * factor).max())
 
-        # The token changes at these whole numbers. Searching them avoids a logarithm that runtimes round differently.
-        steps = np.union1d([1, 2, 3], np.ceil(np.exp(np.sqrt(np.arange(2, int(log_token(largest)) + 3)))))
-        starts = np.nextafter(as_float32(steps / factor[:, None] - shift[:, None]).numpy(), np.float32(-np.inf))
-        self.bins = Bins(list(np.pad(starts, ((0, 0), (1, 1)), "edge")))
-        self.raw_edges = dict.fromkeys(stats.numeric, steps)
-        tokens = np.concatenate([[0], log_token(steps[:-1]), [0]])
-        rows = np.full((len(fields), len(tokens)), UNKNOWN_ROW)
-        for place, field in enumerate(fields):
-            seen = np.searchsorted(starts[place], points[place])
-            if field.summary.error:  # pooled points hide rare tokens, so all within the range count as seen
-                seen = np.arange(seen.min(), seen.max() + 1)
-            known = np.setdiff1d(tokens[seen], [0])
-            rows[place] = np.where(np.isin(tokens, known), np.searchsorted(known, tokens) + 1, UNKNOWN_ROW)
+        # Searching the steps avoids a logarithm, which runtimes round differently.
+        # A value on an edge is in the lower bin, so each edge lies just below its step.
+        warped_steps = as_float32(steps / factor[:, None] - shift[:, None]).numpy()
+        edges = np.nextafter(warped_steps, np.float32(-np.inf))
+        self.bins = Bins(list(np.pad(edges, ((0, 0), (1, 1)), "edge")))
+        self.bins.raw_edges = dict.fromkeys(stats.numeric, steps)
+
+        token_of_bin = np.concatenate([[0], log_token(steps[:-1]), [0]])
+        rows = np.full((len(fields), len(token_of_bin)), UNKNOWN_ROW)
+        for column, field in enumerate(fields):
+            seen_bins = np.searchsorted(edges[column], train_values[column])
+            if field.summary.error:  # a summary that pooled values may hide rare tokens, so its whole range counts
+                seen_bins = np.arange(seen_bins.min(), seen_bins.max() + 1)
+            known_tokens = np.setdiff1d(token_of_bin[seen_bins], [0])
+            is_known = np.isin(token_of_bin, known_tokens)
+            rows[column] = np.where(is_known, np.searchsorted(known_tokens, token_of_bin) + 1, UNKNOWN_ROW)
         self.register_buffer("row_of_step", torch.from_numpy(rows))
-        self.vectors = small(stats.width, int(rows.max()) + 1, dim)
+        self.vectors = normal_parameter(stats.width, int(rows.max()) + 1, dim)
 
-    def place(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        step, no_weights = super().place(x)
-        return per_field(self.row_of_step, step), no_weights
+    def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        bin_index, no_further_weights = super().locate(x)
+        return gather_per_field(self.row_of_step, bin_index), no_further_weights
+
+
+def _token_steps(largest: Floats) -> Floats:
+    """The whole numbers at which `log_token` changes, up to just past `largest`."""
+    tokens = np.arange(2, int(log_token(largest)) + 3)
+    return np.union1d([1, 2, 3], np.ceil(np.exp(np.sqrt(tokens))))

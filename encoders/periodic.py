@@ -5,15 +5,21 @@ import math
 import torch
 from torch import Tensor, nn
 
-from encoders.base import NumericEncoder, Positive, Size, small, uniform, zeros
+from encoders.base import NumericEncoder
+from encoders.interface import Tuning
 from encoders.ops.basis import mix_bases
+from encoders.options import Positive, Size
+from encoders.parameters import normal_parameter, uniform_parameter, zero_parameter
 from encoders.scaling import Scalings
 from fieldwise.errors import InputError
 from fieldwise.stats.statistics import Statistics
 
 
 class Periodic(NumericEncoder):
-    """After Gorishniy et al. (2022)."""
+    """The cosine and the sine of each frequency, projected. After Gorishniy et al. (2022)."""
+
+    tuning = Tuning("sigma", (0.1, 1.0, 10.0))
+    is_smooth = True
 
     def __init__(
         self,
@@ -25,10 +31,10 @@ class Periodic(NumericEncoder):
         scaling: Scalings = "zscore",
     ) -> None:
         super().__init__(stats, dim, scaling)
-        self.frequencies = zeros(stats.width, frequencies)
+        self.frequencies = zero_parameter(stats.width, frequencies)
         nn.init.trunc_normal_(self.frequencies, std=sigma, a=-3 * sigma, b=3 * sigma)
-        self.weight = uniform(stats.width, 2 * frequencies, dim, bound=(2 * frequencies) ** -0.5)
-        self.bias = uniform(stats.width, dim, bound=(2 * frequencies) ** -0.5)
+        self.weight = uniform_parameter(stats.width, 2 * frequencies, dim, bound=(2 * frequencies) ** -0.5)
+        self.bias = uniform_parameter(stats.width, dim, bound=(2 * frequencies) ** -0.5)
 
     def encode(self, x: Tensor) -> Tensor:
         # The cosines, and then the sines as cosines a quarter turn behind.
@@ -38,6 +44,8 @@ class Periodic(NumericEncoder):
 
 class Plr(Periodic):
     """Periodic, linear, ReLU."""
+
+    tuning = Tuning("sigma", (0.5, 5.0, 0.01))
 
     def __init__(
         self,
@@ -49,7 +57,8 @@ class Plr(Periodic):
         scaling: Scalings = "zscore",
     ) -> None:
         super().__init__(stats, dim, frequencies=frequencies, sigma=sigma, scaling=scaling)
-        self.weight, self.bias = small(*self.weight.shape), zeros(*self.bias.shape)
+        self.weight = normal_parameter(*self.weight.shape)
+        self.bias = zero_parameter(*self.bias.shape)
 
     def encode(self, x: Tensor) -> Tensor:
         return super().encode(x).relu()
@@ -58,6 +67,8 @@ class Plr(Periodic):
 class Pbld(NumericEncoder):
     """Cosines with learnt phases, projected, and then the value itself. After RealMLP (Holzmüller et al. 2024)."""
 
+    tuning = Tuning("sigma", (1.0, 10.0, 0.01))
+    is_smooth = True
     default_scaling = "robust"
     learning_rate_factor = 0.1
 
@@ -72,17 +83,16 @@ class Pbld(NumericEncoder):
     ) -> None:
         super().__init__(stats, dim, scaling)
         if dim < 2:
-            raise InputError("`pbld` keeps one place for the value itself, so `dim` must be at least 2.")
-        self.frequencies = small(stats.width, frequencies, std=sigma)
-        self.phases = uniform(stats.width, frequencies, bound=math.pi)
-        self.weight = uniform(stats.width, frequencies, dim - 1, bound=frequencies**-0.5)
-        self.bias = uniform(stats.width, dim - 1, bound=frequencies**-0.5)
+            raise InputError("`pbld` keeps one component for the value itself, so `dim` must be at least 2.")
+        self.frequencies = normal_parameter(stats.width, frequencies, std=sigma)
+        self.phases = uniform_parameter(stats.width, frequencies, bound=math.pi)
+        self.weight = uniform_parameter(stats.width, frequencies, dim - 1, bound=frequencies**-0.5)
+        self.bias = uniform_parameter(stats.width, dim - 1, bound=frequencies**-0.5)
 
     def encode(self, x: Tensor) -> Tensor:
         scaled = self.scaling(x)
-        return torch.cat(
-            [_waves(scaled, self.frequencies, self.phases, self.weight) + self.bias, scaled[..., None]], -1
-        )
+        waves = _waves(scaled, self.frequencies, self.phases, self.weight) + self.bias
+        return torch.cat([waves, scaled[..., None]], dim=-1)
 
 
 def _waves(scaled: Tensor, frequencies: Tensor, phases: Tensor, weight: Tensor) -> Tensor:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, distributed
 
 from encoders.base import NumericEncoder
+from encoders.interface import Floats
 from encoders.scaling import Scalings, as_float32
+from fieldwise.stats.numeric_field import NumericField
 from fieldwise.stats.statistics import Statistics
 
 
@@ -18,10 +20,10 @@ def gather_rows(rows: Tensor, counting_on: str | None = None) -> Tensor:
     """
     if not (distributed.is_available() and distributed.is_initialized()):
         return rows
-    own = torch.tensor([len(rows)], device=counting_on or rows.device)
-    sizes = [torch.zeros_like(own) for _ in range(distributed.get_world_size())]
-    distributed.all_gather(sizes, own)
-    counts = [int(size) for size in sizes]
+    size = torch.tensor([len(rows)], device=counting_on or rows.device)
+    sizes = [torch.zeros_like(size) for _ in range(distributed.get_world_size())]
+    distributed.all_gather(sizes, size)
+    counts = [int(rank_size) for rank_size in sizes]
     padded = torch.cat([rows, rows.new_zeros(max(*counts, 1) - len(rows), *rows.shape[1:])])
     parts = [torch.empty_like(padded) for _ in counts]
     distributed.all_gather(parts, padded)
@@ -31,13 +33,14 @@ def gather_rows(rows: Tensor, counting_on: str | None = None) -> Tensor:
 class RunningQuantiles(NumericEncoder):
     """Starts from the train split's quantiles. With `running`, `update` then sees each batch of all ranks together."""
 
+    running_buffers = ("quantiles",)
     quantiles: Tensor  # (fields, levels), scaled
     levels: Tensor
 
     def __init__(self, stats: Statistics, dim: int, scaling: Scalings, levels: int, running: bool) -> None:
         super().__init__(stats, dim, scaling)
         grid = np.linspace(0, 1, levels)
-        centred = [f.summary.quantiles(grid) - f.center if f.varies else 0 * grid for f in stats.numeric.values()]
+        centred = [_centred_quantiles(field, grid) for field in stats.numeric.values()]
         self.register_buffer("levels", torch.from_numpy(grid).float())
         self.register_buffer("quantiles", self.scaling(as_float32(np.transpose(centred))).T.contiguous())
         self.running = running
@@ -45,10 +48,10 @@ class RunningQuantiles(NumericEncoder):
         self.gather: Callable[[Tensor], Tensor] = gather_rows  # a trainer that is not torch.distributed replaces this
 
     @torch.compiler.disable  # it talks to the other ranks
-    def observe(self, x: Tensor, missing: Tensor) -> None:
+    def observe(self, x: Tensor, is_missing: Tensor) -> None:
         if self.is_fed or not self.running:
             return
-        inputs = x.masked_fill(missing, torch.nan)
+        inputs = x.masked_fill(is_missing, torch.nan)
         inputs = self.gather(inputs if self.is_real is None else inputs[self.is_real])
         if len(inputs):
             self.learn_from(inputs, inputs.new_ones(len(inputs), dtype=torch.bool))
@@ -56,7 +59,7 @@ class RunningQuantiles(NumericEncoder):
 
     @torch.no_grad()
     def learn_from(self, inputs: Tensor, is_real: Tensor) -> None:
-        """The batch of all ranks, padding and all."""
+        """Update the quantiles with the rows of all ranks. `is_real` marks those that are no padding."""
         is_absent = inputs.isnan() | ~is_real[:, None]
         self.update(self.scaling(self.filled(inputs)).masked_fill(is_absent, torch.nan), is_real)
 
@@ -65,12 +68,19 @@ class RunningQuantiles(NumericEncoder):
         raise NotImplementedError
 
     def finish_batch(self) -> None:
-        """For work that is not the same at every step."""
+        """Called after each step, outside its compiled graph, for work that only some steps need."""
 
     def quantiles_of(self, rows: Tensor) -> Tensor:
         """(fields, levels), without the missing values. A field that has only those keeps its current quantiles."""
         ordered = rows.T.sort(dim=1).values  # NaN sorts last
-        present = (~ordered.isnan()).sum(dim=1, keepdim=True)
-        ranks = self.levels * (present - 1).clamp(min=0)
-        found = torch.lerp(ordered.gather(1, ranks.long()), ordered.gather(1, ranks.ceil().long()), ranks.frac())
-        return torch.where(present > 0, found, self.quantiles)
+        present_rows = (~ordered.isnan()).sum(dim=1, keepdim=True)
+        ranks = self.levels * (present_rows - 1).clamp(min=0)
+        lower = ordered.gather(1, ranks.long())
+        upper = ordered.gather(1, ranks.ceil().long())
+        return torch.where(present_rows > 0, torch.lerp(lower, upper, ranks.frac()), self.quantiles)
+
+
+def _centred_quantiles(field: NumericField, levels: Floats) -> Floats:
+    if not field.varies:
+        return np.zeros_like(levels)
+    return field.summary.quantiles(levels) - field.center

@@ -32,18 +32,21 @@ class Scaling(nn.Module):
     factor: Tensor
     limit: Tensor
 
-    def __init__(self, stats: Statistics, scalings: Scalings, otherwise: ScalingName = "zscore") -> None:
+    def __init__(self, stats: Statistics, scalings: Scalings, default: ScalingName = "zscore") -> None:
         super().__init__()
-        by_field = per_field({"*": scalings} if isinstance(scalings, str) else scalings, stats.numeric, "scaling")
+        by_pattern = {"*": scalings} if isinstance(scalings, str) else scalings
+        by_field = per_field(by_pattern, stats.numeric, "scaling")
         fields = list(stats.numeric.values())
-        names = [by_field.get(field.name, otherwise) for field in fields]
-        self.lines = np.array([_line(field, name) for field, name in zip(fields, names, strict=True)])
+        names = [by_field.get(field.name, default) for field in fields]
+        self.lines = np.array(list(map(_line, fields, names)))  # (fields, 2): each shift and factor, in float64
         self.register_buffer("shift", as_float32(self.lines[:, 0]))
         self.register_buffer("factor", as_float32(self.lines[:, 1]))
-        self.register_buffer("limit", as_float32([_limit(*pair) for pair in zip(fields, names, strict=True)]))
-        self.curves = nn.ModuleList(
-            curve(fields, [name == own for name in names]) for own, curve in _CURVES.items() if own in names
-        )
+        self.register_buffer("limit", as_float32(list(map(_limit, fields, names))))
+        self.curves = nn.ModuleList()
+        for curve_name, curve in _CURVES.items():
+            applies = [name == curve_name for name in names]
+            if any(applies):
+                self.curves.append(curve(fields, applies))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.finish(self.warp(x))
@@ -68,14 +71,21 @@ def _line(field: NumericField, name: ScalingName) -> tuple[float, float]:
     if name == "minmax" and field.varies:
         low, high = field.summary.values[[0, -1]]
         return field.center - low, 1 / max(high - low, 1e-30)
-    return (field.center if name == "raw" else 0.0), 1.0
+    if name == "raw":
+        return field.center, 1.0
+    return 0.0, 1.0
 
 
 def _limit(field: NumericField, name: ScalingName) -> float:
-    return max(SCALED_LIMIT, 10 * np.abs(field.summary.values).max(initial=0)) if name == "raw" else SCALED_LIMIT
+    """The size at which scaled values are clipped."""
+    if name == "raw":
+        return max(SCALED_LIMIT, 10 * np.abs(field.summary.values).max(initial=0))
+    return SCALED_LIMIT
 
 
 class _Curve(nn.Module):
+    """An increasing function, for the fields where `applies` is true."""
+
     applies: Tensor
 
     def __init__(self, applies: list[bool]) -> None:
@@ -94,6 +104,8 @@ class _Curve(nn.Module):
 
 
 class _SignedLog(_Curve):
+    """sign(x) ln(1 + |x|) of the raw value."""
+
     center: Tensor
 
     def __init__(self, fields: list[NumericField], applies: list[bool]) -> None:
@@ -113,11 +125,12 @@ class Rank(_Curve):
     def __init__(self, fields: list[NumericField], applies: list[bool], quantiles: int = RANK_QUANTILES) -> None:
         super().__init__(applies)
         grid = np.linspace(0, 1, quantiles)
-        edges, levels = [], np.full((len(fields), quantiles, 1), 0.5, np.float32)
-        for place, field in enumerate(fields):
+        edges = []
+        levels = np.full((len(fields), quantiles, 1), 0.5, np.float32)
+        for column, field in enumerate(fields):
             at_levels = narrow(field.summary.quantiles(grid), field.center) if field.varies else np.zeros(len(grid))
-            values, run = np.unique(at_levels, return_inverse=True)
-            levels[place, : len(values), 0] = np.bincount(run, grid) / np.bincount(run)
+            values, value_of_level = np.unique(at_levels, return_inverse=True)
+            levels[column, : len(values), 0] = np.bincount(value_of_level, grid) / np.bincount(value_of_level)
             edges.append(np.asarray(values if len(values) > 1 else [-0.5, 0.5], np.float32))
         self.bins = Bins(edges, quantiles - 1)
         self.register_buffer("levels", torch.from_numpy(levels))

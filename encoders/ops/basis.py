@@ -1,4 +1,4 @@
-"""Straight lines of the value, through a cosine or a softmax, weighing one vector each: AutoDis and periodic."""
+"""The operation behind AutoDis and the periodic encoders: a weighted sum of one vector for each basis."""
 
 from torch import Tensor
 
@@ -9,9 +9,10 @@ MAX_FUSED_SIZE = 64  # of the bases and of a vector; more would not fit a GPU's 
 
 
 def mix_bases(x: Tensor, above: Tensor, below: Tensor, offsets: Tensor, vectors: Tensor, waves: bool) -> Tensor:
-    """(batch, fields, dim), from `vectors` of (fields, bases, dim).
+    """Sum `vectors`, (fields, bases, dim), by each value's weights. The result is (batch, fields, dim).
 
-    A basis scores `x * slope + offset`, with the slope `above` or `below` by the sign of x; each is (fields, bases).
+    A basis has the score `x * slope + offset`, where the slope is `above` for x > 0 and otherwise `below`.
+    With `waves`, the weights are the scores' cosines. Without, they are their softmax.
     """
     if kernels.on_gpu(x) and kernels.can_fuse(x, vectors) and max(vectors.shape[1:]) <= MAX_FUSED_SIZE:
         return ops.basis(x, above, below, offsets, vectors, waves)

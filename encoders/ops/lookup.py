@@ -14,9 +14,10 @@ from encoders.ops.kernels import can_fuse, ops, plain
 
 
 def weighted_rows(table: Tensor, first: Tensor, weights: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """A mean of consecutive rows of `table` (fields, rows, dim), from `first` (batch, fields) on.
+    """A weighted mean of consecutive rows of `table`, (fields, rows, dim), for each value: (batch, fields, dim).
 
-    `weights` (further, batch, fields) are those of the rows after the first, which gets the rest of 1.
+    `first`, (batch, fields), is the first of those rows. `weights`, (further rows, batch, fields), belong to the rows
+    after it. The first row's weight is 1 less their sum.
     """
     if can_fuse(table, weights):
         return ops.weighted_rows(table, first.int(), weights, dtype or table.dtype)
@@ -24,24 +25,25 @@ def weighted_rows(table: Tensor, first: Tensor, weights: Tensor, dtype: torch.dt
 
 
 class Bins(nn.Module):
-    """Each field's own number of bins, padded to one shape."""
+    """The bins of all fields. Fields differ in their number of bins, so the edges are padded to one shape."""
 
-    edges: Tensor  # (fields, most + 1); the maximum repeats
-    raw_edges: dict[str, NDArray[np.float64]]  # where they are known; the audit probes them
+    edges: Tensor  # (fields, max_bins + 1), padded with each field's maximum
     last: Tensor  # (fields,): the index of each field's last real bin
 
-    def __init__(self, edges: Sequence[NDArray[np.float32]], most: int = 1) -> None:
+    def __init__(self, edges: Sequence[NDArray[np.float32]], min_bins: int = 1) -> None:
         """`edges` holds two or more increasing values for each field."""
         super().__init__()
-        self.most = max(most, *(len(own) - 1 for own in edges))
-        padded = np.stack([np.pad(own, (0, self.most + 1 - len(own)), "edge") for own in edges])
-        self.register_buffer("edges", torch.from_numpy(padded))
-        self.register_buffer("last", torch.tensor([len(own) - 2 for own in edges], dtype=torch.int32))
+        bin_counts = [len(field_edges) - 1 for field_edges in edges]
+        self.max_bins = max(min_bins, *bin_counts)
+        self.raw_edges: dict[str, NDArray[np.float64]] = {}  # by field, where the edges are known in raw units
+        padded = [np.pad(field_edges, (0, self.max_bins + 1 - len(field_edges)), "edge") for field_edges in edges]
+        self.register_buffer("edges", torch.from_numpy(np.stack(padded)))
+        self.register_buffer("last", torch.tensor(bin_counts, dtype=torch.int32) - 1)
 
     @property
-    def real(self) -> Tensor:
-        """Which bins are no padding, (fields, most)."""
-        return torch.arange(self.most, device=self.last.device) <= self.last[:, None]
+    def is_real(self) -> Tensor:
+        """Which bins are no padding, (fields, max_bins)."""
+        return torch.arange(self.max_bins, device=self.last.device) <= self.last[:, None]
 
     def locate(self, x: Tensor, edges: Tensor | None = None, extrapolate: bool = False) -> tuple[Tensor, Tensor]:
         """Each value's bin, and its progress through it as (1, batch, fields): the arguments of `weighted_rows`.
@@ -49,14 +51,15 @@ class Bins(nn.Module):
         A value on an edge is in the lower bin, and one outside the range is in an end bin.
         """
         edges = self.edges if edges is None else edges
-        index, progress = (ops if can_fuse(x, edges) else plain).locate(x, edges, self.last, extrapolate)
+        implementation = ops if can_fuse(x, edges) else plain
+        index, progress = implementation.locate(x, edges, self.last, extrapolate)
         return index, progress[None]
 
     def interpolate(self, x: Tensor, heights: Tensor) -> Tensor:
         """The broken line through `heights` at the edges, rounded alike on every device and in ONNX Runtime."""
         needs_gradient = x.requires_grad or heights.requires_grad
-        form = ops if can_fuse(x, self.edges, heights) and not needs_gradient else plain
-        return form.interpolate(x, self.edges, self.last, heights)
+        implementation = ops if can_fuse(x, self.edges, heights) and not needs_gradient else plain
+        return implementation.interpolate(x, self.edges, self.last, heights)
 
     def fraction(self, x: Tensor) -> Tensor:
         """How far x lies from the first edge to the last, from 0 to 1."""

@@ -21,9 +21,13 @@ def on_gpu(tensor: Tensor) -> bool:
 
 
 def can_fuse(*tensors: Tensor) -> bool:
-    """An exported graph must run without Fieldwise, so it holds the plain forms."""
+    """Whether a fused kernel takes these tensors. An exported graph must run without Fieldwise, so it has none."""
     first = tensors[0]
-    types = (torch.float32,) if on_gpu(first) else (torch.float32, torch.float64) if first.is_cpu else ()
+    supported: tuple[torch.dtype, ...] = ()
+    if on_gpu(first):
+        supported = (torch.float32,)
+    elif first.is_cpu:
+        supported = (torch.float32, torch.float64)
     # Under `torch.compile`, torch 2.11 also claims to be exporting.
     is_exported = (torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()) or torch.jit.is_tracing()
-    return not is_exported and first.dtype in types and all(tensor.dtype == first.dtype for tensor in tensors)
+    return not is_exported and first.dtype in supported and all(tensor.dtype == first.dtype for tensor in tensors)

@@ -1,4 +1,4 @@
-"""The lookup operations as Numba loops. Torch's own backward pass sorts every index, which costs far more."""
+"""The lookup operations as Numba loops. Torch's argument backward pass sorts every index, which costs far more."""
 
 import os
 from typing import Any
@@ -43,18 +43,27 @@ def dot_rows(grad: Tensor, first: Tensor, table: Tensor, weights_grad: Tensor) -
 
 
 def _run(loop: Any, *arguments: Any) -> None:
-    loop(*(own.detach().contiguous().numpy() if isinstance(own, Tensor) else own for own in arguments))
+    arrays = [_as_array(argument) if isinstance(argument, Tensor) else argument for argument in arguments]
+    loop(*arrays)
+
+
+def _as_array(tensor: Tensor) -> Array:
+    return tensor.detach().contiguous().numpy()
 
 
 def _sizes(table: Tensor, weights: Tensor) -> tuple[Size, Size]:
-    """The vector's size, or nothing if it is long or rare; and the number of rows summed."""
+    """Two sizes as tuples of that length: the vector's, which is 0 unless it is unrolled, and the rows to sum."""
     dim = table.shape[2]
-    return (0,) * (dim if dim in UNROLLED_DIMS else 0), (0,) * (len(weights) + 1)
+    unrolled_dim = dim if dim in UNROLLED_DIMS else 0
+    span = len(weights) + 1
+    return (0,) * unrolled_dim, (0,) * span
 
 
 @njit(inline="always")
 def _find_bin(value: Any, field_edges: Array, last_bin: int) -> Any:
-    start, size, one = np.uint64(0), np.uint64(last_bin + 1), np.uint64(1)
+    start = np.uint64(0)
+    size = np.uint64(last_bin + 1)
+    one = np.uint64(1)
     while size > one:  # without branches, which would mispredict half the time
         half = size >> one
         start += half * np.uint64(field_edges[start + half] < value)
@@ -64,15 +73,17 @@ def _find_bin(value: Any, field_edges: Array, last_bin: int) -> Any:
 
 @njit(cache=CAN_CACHE, nogil=True, error_model="numpy")
 def _locate(x: Array, edges: Array, last: Array, index: Array, progress: Array, extrapolate: bool) -> None:
-    real, one = x.dtype.type, np.uint64(1)
-    low, high = (real(-EXTRAPOLATION_LIMIT), real(EXTRAPOLATION_LIMIT)) if extrapolate else (real(0), real(1))
+    float_type = x.dtype.type
+    one = np.uint64(1)
+    low = float_type(-EXTRAPOLATION_LIMIT if extrapolate else 0.0)
+    high = float_type(EXTRAPOLATION_LIMIT if extrapolate else 1.0)
     for tile in range(0, x.shape[0], TILE_ROWS):
         for field in range(x.shape[1]):
             field_edges = edges[field]
             for row in range(tile, min(tile + TILE_ROWS, x.shape[0])):
                 value = x[row, field]
                 start = _find_bin(value, field_edges, last[field])
-                width = max(field_edges[start + one] - field_edges[start], real(MIN_WIDTH))
+                width = max(field_edges[start + one] - field_edges[start], float_type(MIN_WIDTH))
                 index[row, field] = start
                 progress[row, field] = min(max((value - field_edges[start]) / width, low), high)
 
@@ -104,12 +115,13 @@ def _first_weight(weights: Array, row: int, field: int, span: Size) -> Any:
 def _sum_rows(table: Array, first: Array, weights: Array, out: Array, dim: Size, span: Size) -> None:
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
-            start, weight = np.uint32(first[row, field]), _first_weight(weights, row, field, span)
-            for place in range(len(dim) or out.shape[2]):
-                total = weight * table[field, start, place]
+            start = np.uint32(first[row, field])
+            weight = _first_weight(weights, row, field, span)
+            for component in range(len(dim) or out.shape[2]):
+                total = weight * table[field, start, component]
                 for step in range(1, len(span)):
-                    total += weights[step - 1, row, field] * table[field, start + step, place]
-                out[row, field, place] = total
+                    total += weights[step - 1, row, field] * table[field, start + step, component]
+                out[row, field, component] = total
 
 
 @njit(cache=CAN_CACHE, nogil=True, fastmath={"contract"})
@@ -119,8 +131,8 @@ def _spread_rows(grad: Array, first: Array, weights: Array, table_grad: Array, d
             for step in range(len(span)):
                 weight = weights[step - 1, row, field] if step else _first_weight(weights, row, field, span)
                 target = np.uint32(first[row, field] + step)
-                for place in range(len(dim) or grad.shape[2]):
-                    table_grad[field, target, place] += weight * grad[row, field, place]
+                for component in range(len(dim) or grad.shape[2]):
+                    table_grad[field, target, component] += weight * grad[row, field, component]
 
 
 @njit(cache=CAN_CACHE, nogil=True, fastmath={"contract", "reassoc"})
@@ -128,8 +140,9 @@ def _dot_rows(grad: Array, first: Array, table: Array, weights_grad: Array) -> N
     for row in range(first.shape[0]):
         for field in range(first.shape[1]):
             for step in range(len(weights_grad)):
-                total, start = table.dtype.type(0), np.uint32(first[row, field])
-                for place in range(grad.shape[2]):
-                    rise = table[field, start + step + 1, place] - table[field, start, place]
-                    total += rise * grad[row, field, place]
+                total = table.dtype.type(0)
+                start = np.uint32(first[row, field])
+                for component in range(grad.shape[2]):
+                    rise = table[field, start + step + 1, component] - table[field, start, component]
+                    total += rise * grad[row, field, component]
                 weights_grad[step, row, field] = total

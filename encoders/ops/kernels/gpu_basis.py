@@ -29,14 +29,15 @@ def backward(grad: Tensor, x: Tensor, lines: Tensor, vectors: Tensor, waves: boo
 
 def _constants(vectors: Tensor, waves: bool, is_backward: bool = False) -> dict[str, Any]:
     _, bases, dim = vectors.shape
-    wide, deep = dot_side(bases), dot_side(dim)
+    block_bases = dot_side(bases)
+    block_dim = dot_side(dim)
     # With a large matrix and its gradient in registers, fewer rows fit beside them.
-    is_crowded = is_backward and min(wide, deep) > MIN_DOT
+    is_crowded = is_backward and min(block_bases, block_dim) > MIN_DOT
     if has_tf32(vectors):
         tiling = {"PRECISION": "tf32x3", "ROWS": ROWS // 2 if is_crowded else ROWS}
     else:
         tiling = {"PRECISION": "ieee", "ROWS": MIN_DOT, "num_warps": 8 if is_crowded else 4}
-    return {"WAVES": waves, "BASES": bases, "DIM": dim, "WIDE": wide, "DEEP": deep, **tiling}
+    return {"WAVES": waves, "BASES": bases, "DIM": dim, "BLOCK_BASES": block_bases, "BLOCK_DIM": block_dim, **tiling}
 
 
 @triton.jit
@@ -45,9 +46,9 @@ def _load_by_basis(first, basis, BASES: tl.constexpr):
 
 
 @triton.jit
-def _load_vectors(vectors, field, basis, place, BASES: tl.constexpr, DIM: tl.constexpr):
-    cells = (field * BASES + basis[:, None]) * DIM + place[None, :]
-    return tl.load(vectors + cells, (basis[:, None] < BASES) & (place[None, :] < DIM), other=0.0)
+def _load_vectors(vectors, field, basis, component, BASES: tl.constexpr, DIM: tl.constexpr):
+    cells = (field * BASES + basis[:, None]) * DIM + component[None, :]
+    return tl.load(vectors + cells, (basis[:, None] < BASES) & (component[None, :] < DIM), other=0.0)
 
 
 @triton.jit
@@ -64,61 +65,68 @@ def _weights(scores, basis, WAVES: tl.constexpr, BASES: tl.constexpr):
 @triton.jit
 def _forward(
     x, all_above, all_below, all_offsets, vectors, out, batch, fields, chunk_rows,
-    WAVES: tl.constexpr, BASES: tl.constexpr, DIM: tl.constexpr, WIDE: tl.constexpr, DEEP: tl.constexpr,
+    WAVES: tl.constexpr, BASES: tl.constexpr, DIM: tl.constexpr, BLOCK_BASES: tl.constexpr, BLOCK_DIM: tl.constexpr,
     ROWS: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    field, basis, place = tl.program_id(0).to(tl.int64), tl.arange(0, WIDE), tl.arange(0, DEEP)
+    field = tl.program_id(0).to(tl.int64)
+    basis = tl.arange(0, BLOCK_BASES)
+    component = tl.arange(0, BLOCK_DIM)
     above = _load_by_basis(all_above + field * BASES, basis, BASES)
     below = _load_by_basis(all_below + field * BASES, basis, BASES)
     offsets = _load_by_basis(all_offsets + field * BASES, basis, BASES)
-    matrix = _load_vectors(vectors, field, basis, place, BASES, DIM)
+    matrix = _load_vectors(vectors, field, basis, component, BASES, DIM)
     for start in range(0, chunk_rows, ROWS):
         row = tl.program_id(1).to(tl.int64) * chunk_rows + start + tl.arange(0, ROWS)[:, None]
         value = tl.load(x + row * fields + field, row < batch, other=0.0)
         weights = _weights(value * tl.where(value > 0, above, below) + offsets, basis, WAVES, BASES)
         encoded = tl.dot(weights, matrix, input_precision=PRECISION)
-        tl.store(out + (row * fields + field) * DIM + place[None, :], encoded, (row < batch) & (place[None, :] < DIM))
+        tl.store(
+            out + (row * fields + field) * DIM + component[None, :], encoded, (row < batch) & (component[None, :] < DIM)
+        )
 
 
 @triton.jit
 def _backward(
     grad, x, lines, vectors, x_grad, lines_grad, vectors_grad, batch, fields, chunk_rows,
-    row_stride, field_stride, place_stride,
-    WAVES: tl.constexpr, BASES: tl.constexpr, DIM: tl.constexpr, WIDE: tl.constexpr, DEEP: tl.constexpr,
+    row_stride, field_stride, dim_stride,
+    WAVES: tl.constexpr, BASES: tl.constexpr, DIM: tl.constexpr, BLOCK_BASES: tl.constexpr, BLOCK_DIM: tl.constexpr,
     ROWS: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    field, basis, place = tl.program_id(0).to(tl.int64), tl.arange(0, WIDE), tl.arange(0, DEEP)
+    field = tl.program_id(0).to(tl.int64)
+    basis = tl.arange(0, BLOCK_BASES)
+    component = tl.arange(0, BLOCK_DIM)
     field_lines = lines + field * 3 * BASES
     above = _load_by_basis(field_lines, basis, BASES)
     below = _load_by_basis(field_lines + BASES, basis, BASES)
     offsets = _load_by_basis(field_lines + 2 * BASES, basis, BASES)
-    matrix = _load_vectors(vectors, field, basis, place, BASES, DIM)
-    matrix_grad = tl.zeros([WIDE, DEEP], tl.float32)
-    above_grad, below_grad = tl.zeros([WIDE], tl.float32), tl.zeros([WIDE], tl.float32)
-    offsets_grad = tl.zeros([WIDE], tl.float32)
+    matrix = _load_vectors(vectors, field, basis, component, BASES, DIM)
+    matrix_grad = tl.zeros([BLOCK_BASES, BLOCK_DIM], tl.float32)
+    above_grad = tl.zeros([BLOCK_BASES], tl.float32)
+    below_grad = tl.zeros([BLOCK_BASES], tl.float32)
+    offsets_grad = tl.zeros([BLOCK_BASES], tl.float32)
     for start in range(0, chunk_rows, ROWS):
         row = tl.program_id(1).to(tl.int64) * chunk_rows + start + tl.arange(0, ROWS)[:, None]
         value = tl.load(x + row * fields + field, row < batch, other=0.0)
-        own = grad + row * row_stride + field * field_stride + place[None, :] * place_stride
-        upstream = tl.load(own, (row < batch) & (place[None, :] < DIM), other=0.0).to(tl.float32)
+        grad_cells = grad + row * row_stride + field * field_stride + component[None, :] * dim_stride
+        upstream = tl.load(grad_cells, (row < batch) & (component[None, :] < DIM), other=0.0).to(tl.float32)
         slopes = tl.where(value > 0, above, below)
         scores = value * slopes + offsets
         weights = _weights(scores, basis, WAVES, BASES)
         matrix_grad += tl.dot(tl.trans(weights), upstream, input_precision=PRECISION)
-        pulls = tl.dot(upstream, tl.trans(matrix), input_precision=PRECISION)
+        score_grad = tl.dot(upstream, tl.trans(matrix), input_precision=PRECISION)
         if WAVES:
-            pulls *= -tl.sin(scores)
+            score_grad *= -tl.sin(scores)
         else:
-            pulls = weights * (pulls - tl.sum(weights * pulls, axis=1)[:, None])
-        above_grad += tl.sum(pulls * tl.maximum(value, 0.0), axis=0)
-        below_grad += tl.sum(pulls * tl.minimum(value, 0.0), axis=0)
-        offsets_grad += tl.sum(pulls, axis=0)
-        tl.store(x_grad + row * fields + field, tl.sum(pulls * slopes, axis=1)[:, None], row < batch)
+            score_grad = weights * (score_grad - tl.sum(weights * score_grad, axis=1)[:, None])
+        above_grad += tl.sum(score_grad * tl.maximum(value, 0.0), axis=0)
+        below_grad += tl.sum(score_grad * tl.minimum(value, 0.0), axis=0)
+        offsets_grad += tl.sum(score_grad, axis=0)
+        tl.store(x_grad + row * fields + field, tl.sum(score_grad * slopes, axis=1)[:, None], row < batch)
 
     part = tl.program_id(1) * fields + field
-    own_lines = lines_grad + part * 3 * BASES + basis
-    tl.store(own_lines, above_grad, basis < BASES)
-    tl.store(own_lines + BASES, below_grad, basis < BASES)
-    tl.store(own_lines + 2 * BASES, offsets_grad, basis < BASES)
-    cells = (part * BASES + basis[:, None]) * DIM + place[None, :]
-    tl.store(vectors_grad + cells, matrix_grad, (basis[:, None] < BASES) & (place[None, :] < DIM))
+    line_cells = lines_grad + part * 3 * BASES + basis
+    tl.store(line_cells, above_grad, basis < BASES)
+    tl.store(line_cells + BASES, below_grad, basis < BASES)
+    tl.store(line_cells + 2 * BASES, offsets_grad, basis < BASES)
+    cells = (part * BASES + basis[:, None]) * DIM + component[None, :]
+    tl.store(vectors_grad + cells, matrix_grad, (basis[:, None] < BASES) & (component[None, :] < DIM))

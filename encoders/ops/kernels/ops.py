@@ -76,16 +76,16 @@ def _spread_output(grad: Tensor, first: Tensor, weights: Tensor, rows: int) -> T
 
 
 @custom_op("fieldwise::dot_rows", mutates_args=())
-def dot_rows(grad: Tensor, first: Tensor, table: Tensor, further: int) -> Tensor:
+def dot_rows(grad: Tensor, first: Tensor, table: Tensor, further_rows: int) -> Tensor:
     """The gradient of `weighted_rows` to its weights."""
-    weights_grad = _dot_output(grad, first, table, further)
+    weights_grad = _dot_output(grad, first, table, further_rows)
     _lookup_kernels(grad).dot_rows(grad, first.contiguous(), table.contiguous(), weights_grad)
     return weights_grad
 
 
 @dot_rows.register_fake
-def _dot_output(grad: Tensor, first: Tensor, table: Tensor, further: int) -> Tensor:
-    return table.new_empty(further, *first.shape)
+def _dot_output(grad: Tensor, first: Tensor, table: Tensor, further_rows: int) -> Tensor:
+    return table.new_empty(further_rows, *first.shape)
 
 
 @custom_op("fieldwise::basis", mutates_args=())
@@ -113,7 +113,9 @@ def basis_gradients(
 
 
 @basis_gradients.register_fake
-def _(grad: Tensor, x: Tensor, lines: Tensor, vectors: Tensor, waves: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _basis_gradients_outputs(
+    grad: Tensor, x: Tensor, lines: Tensor, vectors: Tensor, waves: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     return x.new_empty(x.shape), x.new_empty(lines.shape), x.new_empty(vectors.shape)
 
 
@@ -124,9 +126,10 @@ def _keep_located(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tenso
 
 def _locate_backward(ctx: Any, _: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, edges, index, progress = ctx.saved_tensors
-    start, end = plain.per_field(edges, index), plain.per_field(edges[:, 1:], index)
-    is_free = progress.abs() < EXTRAPOLATION_LIMIT if ctx.extrapolate else (x >= start) & (x <= end)
-    x_grad = torch.where(is_free & (end - start > MIN_WIDTH), grad / (end - start), 0)
+    start = plain.gather_per_field(edges, index)
+    end = plain.gather_per_field(edges[:, 1:], index)
+    is_unclipped = progress.abs() < EXTRAPOLATION_LIMIT if ctx.extrapolate else (x >= start) & (x <= end)
+    x_grad = torch.where(is_unclipped & (end - start > MIN_WIDTH), grad / (end - start), 0)
     # Moving a bin's two edges does to the progress what moving x the other way does, shared out as the rows are.
     edges_grad = spread_rows(-x_grad[..., None], index, progress[None], edges.shape[1])[..., 0]
     return x_grad, edges_grad, None, None

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from encoders.ops.kernels import EXTRAPOLATION_LIMIT, MIN_WIDTH
 
+MAX_DIM_BY_COMPONENT = 4
 
-def per_field(table: Tensor, index: Tensor) -> Tensor:
+
+def gather_per_field(table: Tensor, index: Tensor) -> Tensor:
     """`table[f, index[b, f]]` for a table of (fields, rows) and an index of (batch, fields)."""
     return table.T.gather(0, index.long())
 
@@ -19,6 +21,7 @@ def project(features: Tensor, weight: Tensor) -> Tensor:
 
 
 def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool) -> tuple[Tensor, Tensor]:
+    """Each value's bin, and its progress through that bin."""
     bins = edges.shape[1] - 1
     levels = (bins - 1).bit_length()
     # A binary search as a walk down a full tree, which ONNX Runtime does in the fewest passes.
@@ -26,10 +29,11 @@ def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool) -> tuple[T
     tree = torch.where(numbers <= last[:, None], edges.detach()[:, numbers.clamp(max=bins)], torch.inf)
     index = (x > tree[:, len(numbers) // 2]).long() if levels else torch.zeros_like(x, dtype=torch.int64)
     for level in reversed(range(levels - 1)):
-        index = index + index + (x > per_field(tree[:, 1 << level :: 2 << level], index)).long()
+        thresholds = tree[:, 1 << level :: 2 << level]
+        index = index + index + (x > gather_per_field(thresholds, index)).long()
 
-    offset = x - per_field(edges, index)
-    width = per_field((edges[:, 1:] - edges[:, :-1]).clamp(min=MIN_WIDTH), index)
+    offset = x - gather_per_field(edges, index)
+    width = gather_per_field((edges[:, 1:] - edges[:, :-1]).clamp(min=MIN_WIDTH), index)
     if extrapolate:
         return index, (offset / width).clamp(-EXTRAPOLATION_LIMIT, EXTRAPOLATION_LIMIT)
     # Clipping before the division keeps the gradient to a narrow bin's edges finite.
@@ -38,19 +42,37 @@ def locate(x: Tensor, edges: Tensor, last: Tensor, extrapolate: bool) -> tuple[T
 
 def weighted_rows(table: Tensor, first: Tensor, weights: Tensor) -> Tensor:
     """ONNX Runtime is slow at broadcasting over a short last axis, so neither of the two forms here does."""
-    (fields, rows, dim), span = table.shape, len(weights) + 1
-    shares = [1 - sum(weights[1:], weights[0]), *weights] if span > 1 else []
-    if shares and dim <= 4:
-        terms = [[per_field(table[:, s:, place], first) * shares[s] for s in range(span)] for place in range(dim)]
-        return torch.stack([sum(own[1:], own[0]) for own in terms], dim=1).transpose(1, 2)
-    flat, places = table.flatten(0, 1), first + torch.arange(fields, device=table.device) * rows
-    side_by_side = torch.cat([flat[step : len(flat) - span + 1 + step] for step in range(span)], dim=1)
-    found = torch.nn.functional.embedding(places.flatten(), side_by_side)
-    if shares:  # products with ones and zeros, which are exact, spread the shares and add up the rows
+    further_rows = len(weights)
+    shares = [1 - sum(weights[1:], weights[0]), *weights] if further_rows else []
+    if shares and table.shape[2] <= MAX_DIM_BY_COMPONENT:
+        return _rows_by_component(table, first, shares)
+    return _rows_by_lookup(table, first, shares)
+
+
+def _rows_by_component(table: Tensor, first: Tensor, shares: list[Tensor]) -> Tensor:
+    """Sum each component of the vectors by itself, as a (batch, fields) tensor."""
+    terms_by_component = [
+        [gather_per_field(table[:, step:, component], first) * share for step, share in enumerate(shares)]
+        for component in range(table.shape[2])
+    ]
+    components = [sum(terms[1:], terms[0]) for terms in terms_by_component]
+    return torch.stack(components, dim=1).transpose(1, 2)
+
+
+def _rows_by_lookup(table: Tensor, first: Tensor, shares: list[Tensor]) -> Tensor:
+    """Fetch all of a value's rows with one lookup, in a table that holds them side by side."""
+    fields, rows, dim = table.shape
+    span = max(len(shares), 1)
+    flat_table = table.flatten(0, 1)
+    flat_first = first + torch.arange(fields, device=table.device) * rows
+    side_by_side = torch.cat([flat_table[step : len(flat_table) - span + 1 + step] for step in range(span)], dim=1)
+    vectors = torch.nn.functional.embedding(flat_first.flatten(), side_by_side)
+    if shares:
+        # Products with matrices of ones and zeros, which are exact, repeat the shares and then add up the rows.
         eye = partial(torch.eye, dtype=table.dtype, device=table.device)
-        spread = torch.stack(shares).flatten(1).T @ eye(span).repeat_interleave(dim, dim=1)
-        found = (found * spread) @ eye(dim).repeat(span, 1)
-    return found.reshape(-1, fields, dim)
+        repeated_shares = torch.stack(shares).flatten(1).T @ eye(span).repeat_interleave(dim, dim=1)
+        vectors = (vectors * repeated_shares) @ eye(dim).repeat(span, 1)
+    return vectors.reshape(-1, fields, dim)
 
 
 def interpolate(x: Tensor, edges: Tensor, last: Tensor, heights: Tensor) -> Tensor:
