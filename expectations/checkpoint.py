@@ -1,10 +1,11 @@
-"""Run suites on small tables, and keep the project that a data team can open in its own installation."""
+"""Run a suite on a small table, and keep the project, which a data team can open in its own Great Expectations."""
 
 import html
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
+from typing import Any
 
 import great_expectations as gx
 import pyarrow as pa
@@ -13,78 +14,113 @@ from great_expectations.checkpoint import UpdateDataDocsAction
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.expectations.expectation import Expectation
 
-from fieldwise.store import storage
+from fieldwise.store import storage, verdicts
 
 DATA_DOCS = "gx/uncommitted/data_docs/local_site/index.html"
 TABLE = "lines.parquet"
+_ROW_NUMBER = "line"  # a column that is added to the table
 
 
 @dataclass(frozen=True)
 class Failure:
+    """An expectation that was not met."""
+
     description: str
-    lines: list[int]  # the rows of the table at fault; none if it is the table as a whole
+    rows: list[int]  # the numbers of the rows at fault; empty if the fault is in the table as a whole
+
+    @property
+    def lines(self) -> list[int]:  # TRANSITIONAL
+        return self.rows
 
 
-@dataclass(frozen=True)
-class Verdict:
-    passed: bool
-    failed_fields: list[str]
-    causes: dict[str, str]  # by field; a name in brackets stands for a fault of the whole
-    rows_checked: int
-    data_docs: str
+def make_verdict(
+    failures: Sequence[Failure],
+    field_causes: Mapping[str, str],
+    table_causes: Mapping[str, str],
+    rows_checked: int,
+    folder: str,
+) -> verdicts.Verdict:
+    """Return the verdict of the checkpoint that was run in `folder`.
 
-    @classmethod
-    def of(
-        cls, failures: Sequence[Failure], by_field: Mapping[str, str], whole: Mapping[str, str], rows: int, folder: str
-    ) -> "Verdict":
-        return cls(not failures, list(by_field), {**whole, **by_field}, rows, f"{folder}/{DATA_DOCS}")
+    `field_causes` explains the failures by field. `table_causes` explains those of the whole table, by bracketed name.
+    """
+    return verdicts.Verdict(
+        passed=not failures,
+        failed_fields=list(field_causes),
+        causes={**table_causes, **field_causes},
+        rows_checked=rows_checked,
+        data_docs=f"{folder}/{DATA_DOCS}",
+    )
 
 
-def complete(lines: int, counts: Sequence[str]) -> list[Expectation]:
-    """A range check alone passes on no rows and on NaN, so each suite also asserts that everything was counted."""
-    return [
-        gxe.ExpectTableRowCountToEqual(value=lines, description="not every check was made"),
-        *(gxe.ExpectColumnValuesToNotBeNull(column=count, description="was not counted") for count in counts),
-    ]
+def expect_complete(rows: int, counts: Sequence[str]) -> list[Expectation]:
+    """Expect the table to have `rows` rows, and no null in the columns `counts`.
+
+    Every suite needs this, because a range check passes on no rows and on NaN.
+    """
+    suite: list[Expectation] = [gxe.ExpectTableRowCountToEqual(value=rows, description="not every check was made")]
+    for column in counts:
+        suite.append(gxe.ExpectColumnValuesToNotBeNull(column=column, description="was not counted"))
+    return suite
+
+
+complete = expect_complete  # TRANSITIONAL
+Verdict = verdicts.Verdict  # TRANSITIONAL
+Verdict.of = staticmethod(make_verdict)  # type: ignore[attr-defined]  # TRANSITIONAL
+Verdict.__dataclass_fields__ = make_dataclass("_", list(Verdict.model_fields)).__dataclass_fields__  # type: ignore[attr-defined]  # TRANSITIONAL
 
 
 def run_checkpoint(name: str, table: pa.Table, expectations: Sequence[Expectation], folder: str) -> list[Failure]:
     """Write the project, its Data Docs and the table to `folder`, and return the expectations that failed.
 
-    The table's first column names its lines.
+    Data Docs identify a row by the table's first column.
     """
-    frame = table.to_pandas().rename_axis("line").reset_index()
-    for column in table.schema:
-        if pa.types.is_string(column.type):  # Data Docs put values into their pages as they are
-            frame[column.name] = frame[column.name].map(html.escape, na_action="ignore")
+    frame = _to_frame(table)
     with tempfile.TemporaryDirectory() as project:
-        context = gx.get_context(mode="file", project_root_dir=project)
-        context.variables.progress_bars = ProgressBarsConfig(globally=False)
-        context.variables.analytics_enabled = False
-        context.variables.save()
-        asset = context.data_sources.add_pandas("fieldwise").add_dataframe_asset(name)
-        suite = context.suites.add(gx.ExpectationSuite(name, list(expectations)))
-        validation = gx.ValidationDefinition(
-            name=name, data=asset.add_batch_definition_whole_dataframe("all"), suite=suite
-        )
-        checkpoint = gx.Checkpoint(
-            name=name,
-            validation_definitions=[context.validation_definitions.add(validation)],
-            actions=[UpdateDataDocsAction(name="data_docs")],
-            result_format={"result_format": "COMPLETE", "unexpected_index_column_names": list(frame.columns[:2])},
-        )
-        (validated,) = context.checkpoints.add(checkpoint).run({"dataframe": frame}).run_results.values()
+        checkpoint = _make_checkpoint(project, name, expectations, index_columns=[_ROW_NUMBER, table.column_names[0]])
+        (validation,) = checkpoint.run({"dataframe": frame}).run_results.values()
         frame.to_parquet(Path(project, TABLE))
-        for file in Path(project).rglob("*"):
-            # Data Docs come with 3 MB of tutorial animations, which no page shows.
-            if file.is_file() and file.suffix != ".gif":
-                storage.write_bytes(f"{folder}/{file.relative_to(project)}", file.read_bytes())
+        _copy_project(Path(project), folder)
     return [
-        Failure(str(result.expectation.description), _lines(result.result))
-        for result in validated.results
-        if not result.success
+        Failure(str(outcome.expectation.description), _rows_at_fault(outcome.result))
+        for outcome in validation.results
+        if not outcome.success
     ]
 
 
-def _lines(result: Mapping[str, list[dict[str, int]]]) -> list[int]:
-    return [int(row["line"]) for row in result.get("unexpected_index_list") or []]
+def _to_frame(table: pa.Table) -> Any:
+    """Convert the table to pandas, with its rows numbered and its text safe to show."""
+    frame = table.to_pandas().rename_axis(_ROW_NUMBER).reset_index()
+    for column in table.schema:
+        if pa.types.is_string(column.type):  # Data Docs put values into their pages as they are
+            frame[column.name] = frame[column.name].map(html.escape, na_action="ignore")
+    return frame
+
+
+def _make_checkpoint(project: str, name: str, expectations: Sequence[Expectation], index_columns: list[str]) -> Any:
+    """Create a Great Expectations project with one checkpoint, which validates a whole DataFrame."""
+    context = gx.get_context(mode="file", project_root_dir=project)
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    context.variables.analytics_enabled = False
+    context.variables.save()
+    asset = context.data_sources.add_pandas("fieldwise").add_dataframe_asset(name)
+    suite = context.suites.add(gx.ExpectationSuite(name, list(expectations)))
+    validation = gx.ValidationDefinition(name=name, data=asset.add_batch_definition_whole_dataframe("all"), suite=suite)
+    checkpoint = gx.Checkpoint(
+        name=name,
+        validation_definitions=[context.validation_definitions.add(validation)],
+        actions=[UpdateDataDocsAction(name="data_docs")],
+        result_format={"result_format": "COMPLETE", "unexpected_index_column_names": index_columns},
+    )
+    return context.checkpoints.add(checkpoint)
+
+
+def _copy_project(project: Path, folder: str) -> None:
+    for file in project.rglob("*"):
+        # Data Docs come with 3 MB of tutorial animations, which no page shows.
+        if file.is_file() and file.suffix != ".gif":
+            storage.write_bytes(f"{folder}/{file.relative_to(project)}", file.read_bytes())
+
+
+def _rows_at_fault(result: Mapping[str, list[dict[str, int]]]) -> list[int]:
+    return [int(row[_ROW_NUMBER]) for row in result.get("unexpected_index_list") or []]

@@ -22,7 +22,7 @@ from datetime import UTC, datetime, timedelta
 from fieldwise.errors import FieldwiseError, ForbiddenError, InputError
 from fieldwise.processes import is_running, machine_id
 from fieldwise.store import storage
-from fieldwise.store.layout import result_at
+from fieldwise.store.layout import attempt_at
 
 FOLDER = "leases"
 RENEW_SECONDS = 60
@@ -203,7 +203,7 @@ def use(location: str) -> None:
     if job is None:
         return
     aliases = [location] if "://" in location else [location, os.path.realpath(location)]
-    for result in filter(None, map(result_at, dict.fromkeys(aliases))):
+    for result in filter(None, map(attempt_at, dict.fromkeys(aliases))):
         # A bundle that was copied elsewhere keeps its name, but no `clean` runs there.
         is_in_output = result.output == job.output or storage.is_visible(f"{result.output}/stats")
         if is_in_output and result.name in job.on(result.output).claim(result.key):

@@ -1,4 +1,4 @@
-"""The Delta table `current`: a row for each model that was published, of which one is the current one.
+"""The table of releases: a Delta table with a row for each model that was published, of which one is current.
 
 A row names a bundle, which holds both the weights and the statistics. So one commit switches both, and of two
 writers only one can make it.
@@ -6,36 +6,94 @@ writers only one can make it.
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, date, datetime
+from enum import StrEnum
 from typing import Any
 
 import pyarrow as pa
 
 from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.store import layout
+from fieldwise.store.records import Record, omitted_if_none
 from fieldwise.store.small_tables import SmallTable
-from fieldwise.store.stages import resolve
 
 FORMAT_VERSION = 2
-TABLE = "current"
-CURRENT, EARLIER, WITHDRAWN = "current", "earlier", "withdrawn"
-WITHOUT_FILES = {EARLIER: "cleaned", WITHDRAWN: "discarded"}  # what `clean` makes of each
-ATTEMPTS = 20
+COMMIT_ATTEMPTS = 20
 
 _SCHEMA = pa.schema(
-    [("number", pa.int64())]
-    + [(name, pa.string()) for name in ("status", "bundle", "stats_id", "model", "report", "parent", "start")]
-    + [("newest_day", pa.date32()), ("valid_auc", pa.float64()), ("published_at", pa.timestamp("us", "UTC"))]
-    + [("days", pa.string()), ("format_version", pa.int64())]
-    + [("label", pa.string()), ("forced", pa.bool_())]
-    + [(name, pa.string()) for name in ("positive", "overruled", "shortfall")]
+    [
+        ("number", pa.int64()),
+        ("status", pa.string()),
+        ("bundle", pa.string()),
+        ("stats_id", pa.string()),
+        ("model", pa.string()),
+        ("report", pa.string()),
+        ("parent", pa.string()),
+        ("start", pa.string()),
+        ("newest_day", pa.date32()),
+        ("valid_auc", pa.float64()),
+        ("published_at", pa.timestamp("us", "UTC")),
+        ("days", pa.string()),
+        ("format_version", pa.int64()),
+        # Format 1 lacks the columns from here on.
+        ("label", pa.string()),
+        ("forced", pa.bool_()),
+        ("positive", pa.string()),
+        ("overruled", pa.string()),
+        ("shortfall", pa.string()),
+    ]
 )
-_AS_JSON = ("days", "positive", "overruled", "shortfall")
+
+
+class ReleaseStatus(StrEnum):
+    CURRENT = "current"
+    EARLIER = "earlier"  # a later release has replaced it
+    WITHDRAWN = "withdrawn"  # it was rolled back
+    CLEANED = "cleaned"  # it was earlier, and `clean` has removed its files
+    DISCARDED = "discarded"  # it was withdrawn, and `clean` has removed its files
+
+
+CURRENT, EARLIER, WITHDRAWN = ReleaseStatus.CURRENT, ReleaseStatus.EARLIER, ReleaseStatus.WITHDRAWN  # TRANSITIONAL
+WITHOUT_FILES = {EARLIER: ReleaseStatus.CLEANED, WITHDRAWN: ReleaseStatus.DISCARDED}  # TRANSITIONAL
+
+
+class _LikeDict(Record):  # TRANSITIONAL
+    def __getitem__(self, key: str) -> Any:
+        return getattr(self, key)
+
+    def __contains__(self, key: str) -> bool:
+        return getattr(self, key, None) is not None
+
+    def get(self, key: str) -> Any:
+        return getattr(self, key, None)
+
+    def keys(self) -> list[str]:
+        return list(self.to_document())
+
+
+class DayRecord(_LikeDict):
+    """One day of a release's window. From these, the next run tells which days are new and what label rate is usual."""
+
+    fingerprint: str
+    rows: int
+    positives: int | None = omitted_if_none()  # format 1 did not count them
+    split: str
+
+
+class Shortfall(_LikeDict):
+    """What a series of releases has lost in one metric."""
+
+    value: float
+    variance: float
+    since: int  # the number of the release before the first loss
+    # The user's limit when the last loss was published, or 0 for none. Stage keys tell 0 from 0.0, so an int stays one.
+    limit: int | float
 
 
 @dataclass(frozen=True)
 class Release:
-    """Its locations are relative to `output`."""
+    """One published model. Its locations are relative to `output`."""
 
     bundle: str
     stats_id: str
@@ -43,64 +101,122 @@ class Release:
     report: str
     valid_auc: float
     parent: str | None = None  # the model that its training started from
-    start: str = "cold"  # as `window.start` was
-    newest_day: date | None = None
-    days: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # as `Cycle.record` gives them
+    start: str = "cold"  # the value of `window.start`
+    newest_day: date | None = None  # None without a window
+    days: Mapping[str, DayRecord] = field(default_factory=dict)  # by ISO date
     number: int = 0
-    status: str = CURRENT
+    status: ReleaseStatus = ReleaseStatus.CURRENT
     published_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    label: str | None = None  # None in a release of format 1, whose statistics tell it
-    positive: list[str] = field(default_factory=list)  # the label's positive values; none for the usual ones
+    label: str | None = None  # None in format 1, where only the statistics name the label
+    positive: list[str] = field(default_factory=list)  # the label's positive values; empty for the usual ones
     forced: bool = False
     overruled: list[str] = field(default_factory=list)  # the gates that failed, and that a person passed over
-    shortfall: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by metric, as `Shortfall`
+    shortfall: Mapping[str, Shortfall] = field(default_factory=dict)  # by metric
+
+    def __post_init__(self) -> None:  # TRANSITIONAL
+        for name, kind in (("days", DayRecord), ("shortfall", Shortfall)):
+            given = getattr(self, name).items()
+            typed = {key: kind.model_construct(**value) if isinstance(value, dict) else value for key, value in given}
+            object.__setattr__(self, name, typed)
+
+    @property
+    def is_current(self) -> bool:
+        return self.status == ReleaseStatus.CURRENT
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether a later run may start from it: it was not rolled back, and its files are there."""
+        return self.status in (ReleaseStatus.CURRENT, ReleaseStatus.EARLIER)
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether it was rolled back, with or without its files."""
+        return self.status in (ReleaseStatus.WITHDRAWN, ReleaseStatus.DISCARDED)
+
+    @property
+    def has_files(self) -> bool:
+        return self.status not in (ReleaseStatus.CLEANED, ReleaseStatus.DISCARDED)
 
 
 Releases = Sequence[Release]  # the oldest first
 
 
 def read_releases(output: str) -> Releases:
-    return _parse(SmallTable.open(f"{output}/{TABLE}"))
+    return _read_table(SmallTable.open(layout.releases_table(output)))
 
 
 def current_of(releases: Releases) -> Release | None:
-    return next((release for release in releases if release.status == CURRENT), None)
+    return next((release for release in releases if release.is_current), None)
 
 
 def current_bundle(output: str) -> str:
-    if not (current := current_of(read_releases(output))):
+    """Return the folder of the current release's bundle."""
+    current = current_of(read_releases(output))
+    if current is None:
         raise InputError(f"No model is published in {output}. Run `fieldwise run` first, or pass --bundle.")
-    return resolve(output, current.bundle)
+    return layout.resolve(output, current.bundle)
 
 
 def with_current(releases: Releases, new: Release) -> Releases:
-    others = [replace(own, status=EARLIER) if own.status == CURRENT else own for own in releases]
-    return [*others, replace(new, number=len(releases) + 1, status=CURRENT)]
+    """Return the releases with `new` added as the current one, under the next number."""
+    earlier = [
+        replace(release, status=ReleaseStatus.EARLIER) if release.is_current else release for release in releases
+    ]
+    return [*earlier, replace(new, number=len(releases) + 1, status=ReleaseStatus.CURRENT)]
 
 
 def change_releases(output: str, change: Callable[[Releases], Releases]) -> Releases:
-    """Commit what `change` makes of the table. If another writer comes first, it decides again on their version."""
-    for _ in range(ATTEMPTS):
-        table = SmallTable.open(f"{output}/{TABLE}")
-        after = change(before := _parse(table))
-        lines = [_as_row(release) for release in after]
-        if list(after) == list(before) or table.replace(pa.Table.from_pylist(lines, _SCHEMA)):
+    """Commit what `change` makes of the releases. If another writer commits first, `change` is called on theirs."""
+    location = layout.releases_table(output)
+    for _ in range(COMMIT_ATTEMPTS):
+        table = SmallTable.open(location)
+        before = _read_table(table)
+        after = change(before)
+        if list(after) == list(before):
             return after
-    raise FieldwiseError(f"Other jobs keep changing {output}/{TABLE}. Run this one again.")
+        rows = pa.Table.from_pylist([_to_row(release) for release in after], _SCHEMA)
+        if table.replace(rows):
+            return after
+    raise FieldwiseError(f"Other jobs keep changing {location}. Run this one again.")
 
 
-def _as_row(release: Release) -> dict[str, Any]:
-    row = asdict(release)
-    return row | {name: json.dumps(row[name]) for name in _AS_JSON} | {"format_version": FORMAT_VERSION}
+class _NestedColumns(Record):
+    """The fields of a release that the table holds as JSON text."""
+
+    days: Mapping[str, DayRecord] = {}
+    positive: list[str] = []
+    overruled: list[str] = []
+    shortfall: Mapping[str, Shortfall] = {}
 
 
-def _parse(table: SmallTable) -> Releases:
-    releases = []
-    for line in table.rows():
-        if (found := line.pop("format_version", None)) not in range(1, FORMAT_VERSION + 1):
-            raise InputError(
-                f"{table.location} has format {found}, but this release reads up to {FORMAT_VERSION}. "
-                "Upgrade Fieldwise, or choose another `output`."
-            )
-        releases.append(Release(**line | {name: json.loads(line[name]) for name in _AS_JSON if name in line}))
+class _StoredRelease(Record):
+    """Lets pydantic validate a row as a `Release`."""
+
+    release: Release
+
+
+def _to_row(release: Release) -> dict[str, Any]:
+    row = {column.name: getattr(release, column.name) for column in fields(release)}
+    for column, value in _NestedColumns.model_validate(row).to_document().items():
+        row[column] = json.dumps(value)
+    row["format_version"] = FORMAT_VERSION
+    return row
+
+
+def _from_row(row: dict[str, Any], location: str) -> Release:
+    version = row.get("format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{location} has format {version}, but this release reads up to {FORMAT_VERSION}. "
+            "Upgrade Fieldwise, or choose another `output`."
+        )
+    document = dict(row)
+    for column in _NestedColumns.model_fields:
+        if column in row:
+            document[column] = json.loads(row[column])
+    return _StoredRelease.from_document({"release": document}, location).release
+
+
+def _read_table(table: SmallTable) -> Releases:
+    releases = [_from_row(row, table.location) for row in table.rows()]
     return sorted(releases, key=lambda release: release.number)

@@ -1,58 +1,68 @@
-"""Where results live under `output`, and how they become visible.
+"""A stage is a step whose result is stored under `output`, and is reused while its inputs stay the same.
 
-A stage writes to a fresh folder, `<output>/<kind>/<hash of its inputs>-<attempt>`, and writes its manifest last.
-A rerun finds that manifest and does nothing. A killed or concurrent attempt is never seen, and nothing is renamed.
-A damaged result is passed over, so that it is built again.
+A stage writes to a fresh folder, `<output>/<kind>/<key>-<attempt>`, and writes its manifest last. A rerun finds that
+manifest and does nothing. A killed or concurrent attempt is never seen, and nothing is renamed. A damaged result is
+passed over, so that it is built again.
 """
 
 import logging
-import re
-import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from fieldwise.errors import DamagedError, FieldwiseError, ForbiddenError, InputError
-from fieldwise.store import leases, storage
-from fieldwise.store.layout import result_at
-
-FORMAT_VERSION = 1
-# The underscore hides them from Delta's readers and from VACUUM where the folder is a table.
-MANIFEST = "_manifest.json"
-DAMAGE_MARK = "_damaged"
-_SIZES = "file_sizes"
-# Files that copying, Delta or Great Expectations may drop or rewrite, and that no job reads again.
-_UNCHECKED = re.compile(r"(^|/)(\.|gx/|table/|_delta_log/|_SUCCESS$)")
-
+from fieldwise.store import layout, leases, manifests, storage
+from fieldwise.store.layout import ResultKind
+from fieldwise.store.layout import key_of as key_of  # TRANSITIONAL
+from fieldwise.store.layout import relative as relative  # TRANSITIONAL
+from fieldwise.store.layout import resolve as resolve  # TRANSITIONAL
+from fieldwise.store.manifests import MANIFEST as MANIFEST  # TRANSITIONAL
+from fieldwise.store.manifests import check_whole as check_whole  # TRANSITIONAL
+from fieldwise.store.manifests import file_sizes as file_sizes  # TRANSITIONAL
+from fieldwise.store.manifests import is_finished as is_finished  # TRANSITIONAL
+from fieldwise.store.manifests import is_marked_damaged as is_marked_damaged  # TRANSITIONAL
+from fieldwise.store.manifests import mark_damaged as mark_damaged  # TRANSITIONAL
 
 log = logging.getLogger(__name__)
 
+# Takes the folder of a finished attempt, and raises an InputError if it is damaged.
+type Check = Callable[[str], object]
+
+
+def _no_further_check(folder: str) -> None:
+    """Accept any attempt whose files have their recorded sizes."""
+
 
 class Stage:
-    def __init__(self, output: str, kind: str, *inputs: Any) -> None:
+    """One kind of result for one set of inputs. The inputs are JSON values, bytes or Records."""
+
+    def __init__(self, output: str, kind: ResultKind | str, *inputs: object) -> None:
+        if isinstance(kind, str):  # TRANSITIONAL
+            kind, inputs = ResultKind(kind, inputs[0]), inputs[1:]  # type: ignore[arg-type]
         self.output = output
-        self.root = f"{output}/{kind}"
-        self.key = storage.digest(kind, *inputs)
+        self.root = kind.folder_in(output)
+        self.key = storage.digest(kind.folder, kind.revision, *inputs)
 
-    def finished(self, check: Callable[[str], object] = str) -> list[str]:
-        """The folders of the finished attempts. Any one will do, and everyone takes the first.
-
-        `check` raises an InputError for a folder that is damaged.
-        """
+    def finished(self, check: Check = _no_further_check) -> list[str]:
+        """Return the folders of all attempts that are finished and whole."""
         return [folder for folder, _ in self._whole_attempts(check)]
 
-    def reuse[Opened](self, open_result: Callable[[str], Opened]) -> Opened | None:
-        """The first finished attempt that opens without an InputError."""
-        return next((opened for _, opened in self._whole_attempts(open_result)), None)
+    def first_finished(self, check: Check = _no_further_check) -> str | None:
+        """Return the folder to reuse, if there is one. Any would do, but all jobs should take the same."""
+        for folder, _ in self._whole_attempts(check):
+            return folder
+        return None
 
-    def _whole_attempts[Opened](self, open_result: Callable[[str], Opened]) -> Iterator[tuple[str, Opened]]:
-        being_removed = leases.claim(self.output, self.key)
-        return _open_whole(_attempts(self.root, self.key, being_removed), open_result)
+    def reuse[Opened](self, open_result: Callable[[str], Opened]) -> Opened | None:
+        """Open the first finished attempt for which `open_result` raises no InputError, if there is one."""
+        for _, opened in self._whole_attempts(open_result):
+            return opened
+        return None
 
     @contextmanager
     def attempt(self) -> Iterator[str]:
-        """A fresh folder, removed again if the block fails."""
-        folder = f"{self.root}/{self.key}-{uuid.uuid4().hex[:6]}"
+        """Yield a fresh folder to write the result to. It is removed again if the block fails."""
+        folder = f"{self.root}/{layout.new_attempt_name(self.key)}"
         leases.claim(self.output, self.key)
         try:
             storage.make_folder(folder)
@@ -65,17 +75,28 @@ class Stage:
                 storage.remove(folder)
             raise
 
+    def _whole_attempts[Opened](self, open_result: Callable[[str], Opened]) -> Iterator[tuple[str, Opened]]:
+        being_removed = leases.claim(self.output, self.key)
+        names = [name for name in _attempt_names(self.root, self.key) if name not in being_removed]
+        return _open_whole(self.root, names, open_result)
 
-def _attempts(root: str, key: str, without: Collection[str] = ()) -> list[str]:
-    return [f"{root}/{name}" for name in storage.children(root) if name.startswith(key) and name not in without]
+
+def _attempt_names(root: str, key: str) -> list[str]:
+    return [name for name in storage.children(root) if name.startswith(key)]
 
 
-def _open_whole[Opened](folders: list[str], open_result: Callable[[str], Opened]) -> Iterator[tuple[str, Opened]]:
+def _open_whole[Opened](
+    root: str, names: list[str], open_result: Callable[[str], Opened]
+) -> Iterator[tuple[str, Opened]]:
+    """Yield each whole attempt's folder, with what `open_result` made of it. Warn if there are only damaged ones."""
     damage: list[InputError] = []
     any_whole = False
-    for folder in filter(is_finished, folders):
+    for name in names:
+        folder = f"{root}/{name}"
+        if not manifests.is_finished(folder):
+            continue
         try:
-            check_whole(folder)
+            manifests.check_whole(folder)
             opened = open_result(folder)
         except ForbiddenError:
             raise
@@ -88,88 +109,53 @@ def _open_whole[Opened](folders: list[str], open_result: Callable[[str], Opened]
         log.warning("A damaged result is not reused, but built again. %s", damage[0])
 
 
-def is_finished(folder: str) -> bool:
-    return storage.exists(f"{folder}/{MANIFEST}")
-
-
-def check_whole(folder: str) -> None:
-    """Every file must have the size that the manifest records, where it records any."""
-    recorded = storage.read_json(f"{folder}/{MANIFEST}", None).get(_SIZES, {})
-    if is_marked_damaged(folder):
-        raise DamagedError(f"An earlier job found {folder} damaged.")
-    found = file_sizes(folder) if recorded else {}
-    for name, size in recorded.items():
-        if name not in found:
-            raise DamagedError(f"{folder}/{name} is gone.")
-        if found[name] != size:
-            raise DamagedError(f"{folder}/{name} has {found[name]:,} bytes, not {size:,}.")
-
-
-def file_sizes(folder: str) -> dict[str, int]:
-    files = storage.files_below(folder)
-    return {location.removeprefix(f"{folder}/"): info["size"] for location, info in files.items()}
-
-
-def mark_damaged(folder: str) -> None:
-    """For damage that only a full read shows. The next job then builds the result again."""
-    if result_at(folder):
-        with suppress(FieldwiseError):  # the damage is the error to report
-            storage.touch(f"{folder}/{DAMAGE_MARK}")
-
-
-def is_marked_damaged(folder: str) -> bool:
-    return storage.exists(f"{folder}/{DAMAGE_MARK}")
-
-
 def or_rebuilt(folder: str) -> str:
-    """`folder`, or the attempt that has taken its place if it is damaged or gone."""
-    if not result_at(folder):
+    """Return `folder`, or, if it is damaged or gone, another attempt that was built from the same inputs."""
+    if not layout.attempt_at(folder):
         return folder
     with suppress(InputError):
-        check_whole(folder)
+        manifests.check_whole(folder)
         return folder
+    root, _, damaged_name = folder.rpartition("/")
     with suppress(ForbiddenError):
-        others = [other for other in _attempts(folder.rpartition("/")[0], key_of(folder)) if other != folder]
-        for other, _ in _open_whole(others, str):
+        other_names = [name for name in _attempt_names(root, layout.key_of(folder)) if name != damaged_name]
+        for other, _ in _open_whole(root, other_names, _no_further_check):
             log.warning("%s is damaged or gone. Using %s, which was built from the same inputs.", folder, other)
             return other
     return folder
 
 
-def finished_stages(output: str, kind: str) -> dict[str, str]:
-    """The first attempt with a readable manifest, by key, for all stages of a kind at once."""
-    first: dict[str, str] = {}
-    for folder in filter(is_finished, _attempts(f"{output}/{kind}", "")):
-        with suppress(DamagedError):
-            storage.read_json(f"{folder}/{MANIFEST}", None)
-            first.setdefault(key_of(folder), folder)
-    return first
+def finished_stages(output: str, kind: ResultKind | str) -> dict[str, str]:
+    """Return, by stage key, the folder of the first attempt that has a readable manifest.
+
+    This lists the kind's folder once, where asking each `Stage` would list it every time.
+    """
+    if isinstance(kind, str):  # TRANSITIONAL
+        kind = ResultKind(kind)
+    root = kind.folder_in(output)
+    folders: dict[str, str] = {}
+    for name in storage.children(root):
+        folder = f"{root}/{name}"
+        if manifests.is_finished(folder) and _has_readable_manifest(folder):
+            folders.setdefault(layout.key_of(folder), folder)
+    return folders
 
 
-def key_of(folder: str) -> str:
-    return folder.rpartition("/")[2].partition("-")[0]
+def _has_readable_manifest(folder: str) -> bool:
+    try:
+        manifests.recorded_sizes(folder)
+    except DamagedError:
+        return False
+    return True
 
 
-def write_manifest(folder: str, manifest: dict[str, Any], version: int = FORMAT_VERSION) -> None:
-    """`version` is that of the result's own format."""
-    sizes = {name: size for name, size in file_sizes(folder).items() if not _UNCHECKED.search(name)}
-    sizes.pop(MANIFEST, None)
-    document = {"format_version": version, **manifest, _SIZES: sizes}
+def write_manifest(folder: str, manifest: dict[str, Any], version: int = 1) -> None:  # TRANSITIONAL
+    document = {"format_version": version, **manifest, "file_sizes": manifests._sizes_to_check(folder)}
     storage.write_bytes(f"{folder}/{MANIFEST}", storage.to_json(document))
 
 
-def read_manifest(folder: str, version: int = FORMAT_VERSION) -> dict[str, Any]:
-    """Refuses a format newer than `version`. From now on, `clean` leaves the result to this job."""
+def read_manifest(folder: str, version: int = 1) -> dict[str, Any]:  # TRANSITIONAL
     leases.use(folder)
     manifest = storage.read_json(f"{folder}/{MANIFEST}", version)
-    manifest.pop(_SIZES, None)
+    manifest.pop("file_sizes", None)
     return manifest
-
-
-def relative(output: str, location: str) -> str:
-    """A location as stored: relative to `output` where it lies within, so that the whole folder can be moved."""
-    return location.removeprefix(f"{output}/")
-
-
-def resolve(output: str, stored: str) -> str:
-    return stored if stored.startswith("/") or "://" in stored else f"{output}/{stored}"

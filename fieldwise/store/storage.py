@@ -194,12 +194,18 @@ def files_below(location: str) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _matches(pattern: str) -> list[str]:
-    """Only the folders that can match are listed."""
+def split_pattern(pattern: str) -> tuple[str, list[str]]:
+    """Split a glob into the folder before its first wildcard, and the parts of the path from there on."""
     parts = pattern.split("/")
-    first = next(index for index, part in enumerate(parts) if has_magic(part))
-    matched = ["/".join(parts[:first])]
-    for part in parts[first:]:
+    first_glob = next(index for index, part in enumerate(parts) if has_magic(part))
+    return "/".join(parts[:first_glob]), parts[first_glob:]
+
+
+def _matches(pattern: str) -> list[str]:
+    """Return the locations that match a glob. Only the folders that can hold a match are listed."""
+    fixed_folder, glob_parts = split_pattern(pattern)
+    matched = [fixed_folder]
+    for part in glob_parts:
         matched = [match for folder in matched for match in _match_in(folder, part)]
     return matched
 
@@ -343,11 +349,15 @@ def read_json(location: str, version: int | None) -> dict[str, Any]:
     return from_json(read_bytes(location), location, version)
 
 
+def _as_json_value(value: Any) -> Any:
+    return value.to_document() if hasattr(value, "to_document") else str(value)
+
+
 def digest(*parts: Any) -> str:
     """A short, stable name for some bytes and JSON values."""
     hasher = hashlib.sha256()
     for part in parts:
-        content = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
+        content = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=_as_json_value).encode()
         hasher.update(len(content).to_bytes(8, "little"))
         hasher.update(content)
     return hasher.hexdigest()[:16]

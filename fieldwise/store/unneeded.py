@@ -1,4 +1,4 @@
-"""What lies under `output` that no kept release, no running job and no recent result needs."""
+"""Find what lies under `output` that no kept release, no running job and no recent result needs."""
 
 import logging
 from collections import defaultdict
@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 from functools import cache
 
 from fieldwise.errors import DamagedError
-from fieldwise.store import storage
-from fieldwise.store.layout import BUILT, MADE_FROM, RECORDS, is_ours, key_in
+from fieldwise.store import layout, storage
+from fieldwise.store.layout import MadeFrom, ResultKind
 from fieldwise.store.leases import StoredLease
+from fieldwise.store.manifests import is_finished, manifest_file
 from fieldwise.store.releases import Releases
-from fieldwise.store.stages import MANIFEST, is_finished, resolve
 
 CLOCK_STEP = timedelta(seconds=2)  # S3 gives times in whole seconds
 
@@ -21,73 +21,97 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StoredItem:
-    """A result, an unfinished attempt, a checkpoint or a learning curve."""
+    """An entry of a kind's folder: a result, an unfinished attempt, a checkpoint or a learning curve."""
 
-    kind: str
+    kind: ResultKind
     name: str
     location: str
     bytes: int
-    changed: datetime
+    changed: datetime  # the last change to anything in it
     is_finished: bool
     is_link: bool
-    links: tuple[str, ...]  # the links within it, or itself
+    links: tuple[str, ...]  # the symbolic links within it, or the item itself if it is one
 
     @property
     def key(self) -> str | None:
-        return key_in(self.name)
+        return layout.key_in_name(self.name)
 
 
 def find_unneeded(output: str, leases: Sequence[StoredLease], kept: Releases, cutoff: datetime) -> list[StoredItem]:
-    """Each comes before what it was made from."""
-    items = [item for kind in (*BUILT, *RECORDS) for item in _items_of(output, kind)]
-    live = [lease for lease in leases if lease.is_live and lease.used_keys]
-    used_keys = {key for lease in live for key in lease.used_keys}
-    # Ranks and cells hold no lease of their own, but what they are writing is newer than their job's.
-    unfinished_cutoff = min([cutoff, *(lease.since - CLOCK_STEP for lease in live)])
+    """Return the items that may be removed, each before what it was made from.
 
-    def is_wanted(item: StoredItem) -> bool:
-        if not item.is_finished:
-            return item.key in used_keys or item.changed > unfinished_cutoff
-        return item.key in used_keys or item.changed > cutoff or item.kind in RECORDS
-
-    graph = _Dependencies(output, items)
-    wanted = list(filter(is_wanted, items))
+    An item is needed if a running job uses it, if it changed after `cutoff`, if one of the `kept` releases names it,
+    or if a needed item depends on it.
+    """
+    items = [item for kind in layout.KINDS for item in _list_items(output, kind)]
+    dependencies = _Dependencies(output, items)
+    wanted = _wanted_for_themselves(items, leases, cutoff)
     for release in kept:
         for stored in (release.bundle, release.model, release.report):
-            wanted += graph.holding(resolve(output, stored))
-    needed = graph.closure(wanted)
+            wanted += dependencies.items_on_path(layout.resolve(output, stored))
+    needed = dependencies.closure(wanted)
     return [item for item in items if item not in needed]
 
 
-def _items_of(output: str, kind: str) -> Iterator[StoredItem]:
-    for name in filter(is_ours, storage.children(f"{output}/{kind}")):
-        location = f"{output}/{kind}/{name}"
-        if entries := storage.walk(location):
-            links = tuple(entry.location for entry in entries if entry.is_link)
-            has_manifest = any(entry.location == f"{location}/{MANIFEST}" for entry in entries)
-            yield StoredItem(
-                kind,
-                name,
-                location,
-                bytes=sum(entry.bytes for entry in entries),
-                changed=max(entry.changed for entry in entries),
-                is_finished=is_finished(location) if location in links else has_manifest,
-                is_link=location in links,
-                links=links,
-            )
+def _wanted_for_themselves(
+    items: Sequence[StoredItem], leases: Sequence[StoredLease], cutoff: datetime
+) -> list[StoredItem]:
+    """Return the items that are in use, recent or permanent."""
+    running_jobs = [lease for lease in leases if lease.is_live and lease.used_keys]
+    used_keys = {key for lease in running_jobs for key in lease.used_keys}
+    # Ranks and cells hold no lease themselves, but whatever they are writing is newer than their job's lease.
+    job_starts = [lease.since - CLOCK_STEP for lease in running_jobs]
+    unfinished_cutoff = min([cutoff, *job_starts])
+
+    def is_wanted(item: StoredItem) -> bool:
+        if item.key in used_keys:
+            return True
+        if item.is_finished:
+            return item.kind.is_permanent or item.changed > cutoff
+        return item.changed > unfinished_cutoff
+
+    return [item for item in items if is_wanted(item)]
+
+
+def _list_items(output: str, kind: ResultKind) -> Iterator[StoredItem]:
+    root = kind.folder_in(output)
+    for name in filter(layout.is_generated_name, storage.children(root)):
+        location = f"{root}/{name}"
+        entries = storage.walk(location)
+        if not entries:  # another job has just removed it
+            continue
+        links = tuple(entry.location for entry in entries if entry.is_link)
+        is_link = location in links
+        if is_link:  # `walk` has not followed it
+            has_manifest = is_finished(location)
+        else:
+            has_manifest = any(entry.location == manifest_file(location) for entry in entries)
+        yield StoredItem(
+            kind=kind,
+            name=name,
+            location=location,
+            bytes=sum(entry.bytes for entry in entries),
+            changed=max(entry.changed for entry in entries),
+            is_finished=has_manifest,
+            is_link=is_link,
+            links=links,
+        )
 
 
 class _Dependencies:
+    """Tells which stored items an item needs."""
+
     def __init__(self, output: str, items: Sequence[StoredItem]) -> None:
         self._output = output
         self._items = items
-        self._by_name = {item.name: item for item in items}
         self._link_target = cache(storage.link_target)
-        self._by_key = defaultdict(list)
+        self._by_name = {item.name: item for item in items}
+        self._by_key: defaultdict[str | None, list[StoredItem]] = defaultdict(list)
         for item in items:
             self._by_key[item.key].append(item)
 
     def closure(self, wanted: Sequence[StoredItem]) -> set[StoredItem]:
+        """Return the wanted items, with all that they need directly or indirectly."""
         needed: set[StoredItem] = set()
         pending = list(wanted)
         while pending:
@@ -97,8 +121,11 @@ class _Dependencies:
                 pending += self._needed_by(item)
         return needed
 
-    def holding(self, location: str) -> list[StoredItem]:
-        """The items that a path leads through. They are known by name, as `output` may be reached in several ways."""
+    def items_on_path(self, location: str) -> list[StoredItem]:
+        """Return the items that a path leads through, following its links.
+
+        Items are matched by name, because several paths may lead to one `output`.
+        """
         names: set[str] = set()
         seen: set[str] = set()
         pending = [location]
@@ -113,22 +140,32 @@ class _Dependencies:
         return [self._by_name[name] for name in names if name in self._by_name]
 
     def _needed_by(self, item: StoredItem) -> list[StoredItem]:
-        needed = [target for link in item.links for target in self.holding(link)]
-        if item.kind == "models":
-            needed += [curves for curves in self._by_key[item.key] if curves.kind == "tensorboard"]
-        if item.is_finished and item.kind in MADE_FROM:
-            needed += self._made_from(item)
+        needed = [other for other in self._by_key[item.key] if other.kind.kept_with == item.kind]
+        for link in item.links:
+            needed += self.items_on_path(link)
+        if item.is_finished and item.kind.made_from:
+            needed += self._sources_of(item, item.kind.made_from)
         return needed
 
-    def _made_from(self, item: StoredItem) -> list[StoredItem]:
-        """Every finished attempt counts, since one may have taken the place of a damaged one."""
-        field, kind = MADE_FROM[item.kind]
+    def _sources_of(self, item: StoredItem, made_from: MadeFrom) -> list[StoredItem]:
+        """Return the results that the item was made from."""
         try:
-            named = storage.read_json(f"{item.location}/{MANIFEST}", None).get(field) or []
+            locations = self._source_locations(item, made_from)
         except DamagedError as damage:
-            log.warning("%s It may need anything under %s/, so all of that is kept.", damage, kind)
-            return [other for other in self._items if other.kind == kind]
-        sources = [resolve(self._output, stored) for stored in ([named] if isinstance(named, str) else named)]
-        keys = {key_in(source.rpartition("/")[2]) for source in sources}
-        attempts = [other for key in keys for other in self._by_key[key] if other.is_finished]
-        return attempts + [other for source in sources for other in self.holding(source)]
+            log.warning("%s It may need anything under %s/, so all of that is kept.", damage, made_from.kind.folder)
+            return [other for other in self._items if other.kind == made_from.kind]
+        sources = []
+        for location in locations:
+            # Every finished attempt with the key counts, since one may have replaced a damaged one.
+            key = layout.key_in_name(location.rpartition("/")[2])
+            sources += [attempt for attempt in self._by_key[key] if attempt.is_finished]
+            sources += self.items_on_path(location)
+        return sources
+
+    def _source_locations(self, item: StoredItem, made_from: MadeFrom) -> list[str]:
+        """Read one key of a manifest of any format, so that what a later Fieldwise wrote keeps its sources too."""
+        manifest = storage.read_json(manifest_file(item.location), version=None)
+        stored = manifest.get(made_from.manifest_key) or []
+        if isinstance(stored, str):
+            stored = [stored]
+        return [layout.resolve(self._output, location) for location in stored]
