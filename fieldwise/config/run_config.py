@@ -28,6 +28,7 @@ from fieldwise.config.settings import (
 from fieldwise.data.columns import require_columns
 from fieldwise.data.field_plan import FieldPlan, plan_fields
 from fieldwise.data.label import Label
+from fieldwise.data.tasks import BinaryTask, Task
 from fieldwise.errors import InputError
 from fieldwise.store.s3 import is_s3
 
@@ -36,7 +37,7 @@ _SHARED_BY_DATASETS = frozenset({"output", "compare", "spark"})
 
 
 class Config(Section):
-    """Every key of a config file. docs/configuration.md describes them."""
+    """Every key of a config file. docs/config.md describes them."""
 
     source: SourceSettings
     label: str
@@ -72,8 +73,8 @@ class Config(Section):
         if bool(self.positive) != bool(self.negative):
             raise ValueError("give both `positive` and `negative`, so that any third value is caught.")
         if self.positive:
-            positive = set(Label(self.label, tuple(self.positive)).choices)
-            negative = set(Label(self.label, tuple(self.negative)).choices)
+            positive = set(BinaryTask(self.label, tuple(self.positive)).choices)
+            negative = set(BinaryTask(self.label, tuple(self.negative)).choices)
             if both := positive & negative:
                 raise ValueError(f"{both.pop()!r} is both `positive` and `negative`; case does not count.")
         return self
@@ -97,7 +98,12 @@ class Config(Section):
         return self.gates.model_copy(update=self._window_limits)
 
     @property
-    def target(self) -> Label:
+    def task(self) -> Task:
+        """What the model predicts."""
+        return BinaryTask(self.label, tuple(self.positive), tuple(self.negative))
+
+    @property
+    def target(self) -> Label:  # TRANSITIONAL
         return Label(self.label, tuple(self.positive), tuple(self.negative))
 
     @property

@@ -105,7 +105,7 @@ _ATTEMPT = f"-[0-9a-f]{{{_ATTEMPT_DIGITS}}}"
 _ANY_KIND = "|".join(kind.folder for kind in KINDS)
 _PATH_IN_ATTEMPT = re.compile(f"(?P<output>.*)/({_ANY_KIND})/(?P<name>{_KEY}{_ATTEMPT})(/.*)?", re.DOTALL)
 # Matches the name of an attempt, a checkpoint, a folder of curves or a folder of failures.
-_KEYED_NAME = re.compile(rf"(\w+_)?{_KEY}({_ATTEMPT}|\.npz)?")
+_KEYED_NAME = re.compile(rf"(\w+_)?{_KEY}({_ATTEMPT}|\.safetensors|\.npz)?")
 _PARTIAL_FILE = re.compile(r"\.[0-9a-f]{32}\.partial")  # what a killed `storage.writing` leaves
 
 
@@ -128,6 +128,11 @@ def leases_folder(output: str) -> str:
 
 def checkpoint_file(output: str, key: str) -> str:
     """Return the checkpoint of the training stage that has this key."""
+    return f"{CHECKPOINTS.folder_in(output)}/{key}.safetensors"
+
+
+def npz_checkpoint_file(output: str, key: str) -> str:
+    """Return where a checkpoint of format 1 or 2 would be."""
     return f"{CHECKPOINTS.folder_in(output)}/{key}.npz"
 
 
