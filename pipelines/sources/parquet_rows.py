@@ -25,6 +25,7 @@ from pipelines.sources.spark_rows import Condition
 from pipelines.sources.where import filter_rows, tested_columns_of
 from pipelines.spark.scan import Batches, Scan, scan_in_tasks, scan_through_spark, spark_schema
 from pipelines.spark.session import hadoop_path, literal_path, quoted
+from pipelines.spark.settings import change_setting
 
 _ADDED = "added by Fieldwise"  # names a column of our own among the user's
 _FILE_METADATA = pa.struct(
@@ -140,7 +141,7 @@ class ParquetRows:
             if name in partitions.escaped_utf8:
                 repairs[name] = F.decode(F.encode(column, "ISO-8859-1"), "UTF-8")
             elif self._is_in_nanoseconds(name):  # as pandas writes times; Spark reads them only as integers
-                self.spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
+                change_setting(self.spark, "spark.sql.legacy.parquet.nanosAsLong", "true")
                 types[name] = pa.int64()
                 repairs[name] = F.timestamp_micros(F.call_function("div", column, F.lit(1000)))
         # These modes are for files that do not name their calendar.

@@ -1,0 +1,61 @@
+"""Change the SQL settings of a Spark session for the length of a job, and restore them afterwards.
+
+Spark reads a setting when a query runs, which is long after its DataFrame was built. A change therefore lasts until the
+job ends. Jobs in several threads may share a session, and then the last one to end restores it.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from pyspark.sql import SparkSession
+
+from pipelines.spark.errors import SPARK_EXCEPTIONS
+
+
+@dataclass
+class _Changes:
+    """What the running jobs have changed in one session."""
+
+    running_jobs: int = 0
+    original_values: dict[str, str | None] = field(default_factory=dict)  # None for a setting that was not set
+
+
+_changes_by_session: dict[SparkSession, _Changes] = {}
+_lock = threading.Lock()
+
+
+def change_setting(spark: SparkSession, key: str, value: str) -> None:
+    """Set a SQL setting until the enclosing `restoring_settings` ends. Outside of one, the change stays."""
+    with _lock:
+        changes = _changes_by_session.get(spark)
+        if changes is not None and key not in changes.original_values:
+            changes.original_values[key] = spark.conf.get(key, None)
+        spark.conf.set(key, value)
+
+
+@contextmanager
+def restoring_settings(spark: SparkSession) -> Iterator[None]:
+    """Undo every `change_setting` on this session when the block ends, also after an error."""
+    with _lock:
+        changes = _changes_by_session.setdefault(spark, _Changes())
+        changes.running_jobs += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            changes.running_jobs -= 1
+            if changes.running_jobs == 0:
+                del _changes_by_session[spark]
+                _restore(spark, changes)
+
+
+def _restore(spark: SparkSession, changes: _Changes) -> None:
+    # If Java has died there is nothing left to restore, and the job's own error is the one to report.
+    with suppress(*SPARK_EXCEPTIONS, ConnectionError):
+        for key, value in changes.original_values.items():
+            if value is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, value)
