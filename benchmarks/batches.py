@@ -17,9 +17,9 @@ from fieldwise.config.loading import Config
 from fieldwise.shards.table import Shards, read_row_group
 from jobs.commands.shards import ensure_shard_table
 from jobs.workspace import Workspace
-from training.data.batches import Pass
+from training.data.batches import Epoch
 from training.data.readers import load_reader
-from training.data.readers.petastorm import petastorm
+from training.data.readers.petastorm_adapter import petastorm
 
 BATCH = 4096
 
@@ -55,7 +55,7 @@ def petastorm_loader(files: list[str], queue: int) -> Batches:
 
 
 def fieldwise(shards: Shards, reader: str) -> Batches:
-    for packed in Pass.plan(shards, "train", BATCH, 0, 1, [0, 1]).batches(load_reader(reader)):
+    for packed in Epoch.plan(shards, "train", BATCH, 0, 1, [0, 1]).batches(load_reader(reader)):
         floats = torch.from_numpy(packed).view(torch.float32)
         yield floats[:, shards.layout.inputs], floats[:, shards.layout.LABEL]
 

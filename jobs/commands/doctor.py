@@ -112,11 +112,12 @@ def _gpu() -> str:
 
 def _horovod(config: Config | None) -> str:
     from training.engines.devices import count_gpus
-    from training.engines.horovod import describe_build
+    from training.engines.horovod import check_build, describe_build
 
     train = config.train if config else None
     gpus = count_gpus(train.device if train else "auto")
-    return describe_build(gpu_ranks=train.workers if train and gpus else gpus)
+    check_build(gpu_ranks=train.workers if train and gpus else gpus)
+    return describe_build()
 
 
 def _caches() -> str:

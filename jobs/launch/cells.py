@@ -1,111 +1,109 @@
-"""Run a comparison's cells side by side, on this machine's GPUs or cores or as Spark tasks."""
+"""Run a comparison's cells side by side: on this machine's GPUs or cores, or as Spark tasks."""
 
-import json
 import os
-import subprocess
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
 from queue import LifoQueue
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from jobs.launch.children import child_environment, killed
+from jobs.launch.cell_requests import CellRequest
+from jobs.launch.cell_worker import CellWorker
+from jobs.launch.children import VISIBLE_GPUS, child_environment
 from jobs.launch.spark_gpus import assigned_gpus
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-Request = Mapping[str, Any]  # see `cell_worker`
-Answers = Iterator[tuple[int, str | None]]  # each request's place, and its error if it failed
+
+class CellResult(NamedTuple):
+    """How a request ended. What it computed is stored under `output`."""
+
+    request_index: int
+    error: str | None
 
 
-class _Worker:
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self._environment, self._ended = environment, False
-        self._process: subprocess.Popen[str] | None = None
+# Carries out all requests, and gives their results in any order.
+CellRunner = Callable[[Sequence[CellRequest]], Iterator[CellResult]]
 
-    def ask(self, request: Request) -> str | None:
-        if self._ended:
-            return "The job was ended."
-        if self._process and self._process.poll() is not None:
-            self._stop()  # it died while idle, which is no fault of this request
-        command = [sys.executable, "-P", "-m", "jobs.launch.cell_worker"]
-        process = self._process = self._process or subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=self._environment
-        )
-        assert process.stdin
-        assert process.stdout
-        with suppress(BrokenPipeError):
-            print(json.dumps(request), file=process.stdin, flush=True)
-        if answer := process.stdout.readline():
-            if error := json.loads(answer):
-                self._stop()  # after an error on a GPU, every later call of the process fails too
-            return error
-        code = process.wait()
-        self._stop()
-        if code < 0:
-            return killed("The run", code)
-        return "The run's process stopped early. If the log shows a timeout, it passed `train.stall_seconds`."
+Request = Any  # TRANSITIONAL
+Answers = Iterator[CellResult]  # TRANSITIONAL
 
-    def _stop(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            with suppress(BrokenPipeError), process:
-                process.kill()
 
-    def end(self) -> None:
-        self._ended = True
-        if process := self._process:
-            process.kill()
-            process.wait()
+def _typed(request: Any) -> CellRequest:  # TRANSITIONAL
+    import json
+
+    from jobs.launch.cell_requests import TimingRequest, TrainingRequest
+
+    if not isinstance(request, dict):
+        return request
+    if "train" in request:
+        return TrainingRequest(json.dumps(request["train"]))
+    return TimingRequest({label: json.dumps(run) for label, run in request["time"].items()}, request["rows"])
 
 
 class LocalCells:
-    """`parallel` workers, which take the machine's GPUs in turn."""
+    """A set of workers on this machine, which last until the `with` block ends.
+
+    By default there is one for each GPU, or else for each core. Each sees one GPU, and they take the GPUs in turn.
+    """
 
     def __init__(self, parallel: int | None, gpus: int) -> None:
-        parallel = parallel or gpus or os.cpu_count() or 1
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-        self._workers = [
-            _Worker(child_environment(parallel) | ({"CUDA_VISIBLE_DEVICES": visible[place % gpus]} if gpus else {}))
-            for place in range(parallel)
-        ]
-        self._idle: LifoQueue[_Worker] = LifoQueue()  # one that has run already has its imports behind it
+        count = parallel or gpus or os.cpu_count() or 1
+        self._workers = []
+        for index in range(count):
+            environment = child_environment(count)
+            if gpus:
+                environment[VISIBLE_GPUS] = _visible_gpus(gpus)[index % gpus]
+            self._workers.append(CellWorker(environment))
+
+        # The worker that was used last is taken first, because it has done its imports already.
+        self._idle_workers: LifoQueue[CellWorker] = LifoQueue()
         for worker in reversed(self._workers):
-            self._idle.put(worker)
-        self._threads = ThreadPoolExecutor(parallel)
+            self._idle_workers.put(worker)
+        self._threads = ThreadPoolExecutor(count)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
-            worker.end()
+            worker.close()
 
-    def run(self, requests: Sequence[Request]) -> Answers:
-        places = {self._threads.submit(self._ask, request): place for place, request in enumerate(requests)}
-        return ((places[done], done.result()) for done in as_completed(places))
+    def run(self, requests: Sequence[CellRequest]) -> Iterator[CellResult]:
+        """Start all requests, and give each one's result as soon as it ends."""
+        futures = [self._threads.submit(self._run_request, index, request) for index, request in enumerate(requests)]
+        return (future.result() for future in as_completed(futures))
 
-    def _ask(self, request: Request) -> str | None:
-        worker = self._idle.get()
+    def _run_request(self, index: int, request: CellRequest) -> CellResult:
+        worker = self._idle_workers.get()
         try:
-            return worker.ask(request)
+            return CellResult(index, worker.run(_typed(request)))
         finally:
-            self._idle.put(worker)
+            self._idle_workers.put(worker)
 
 
-def run_on_spark(spark: Callable[[], "SparkSession"], requests: Sequence[Request]) -> Answers:
-    """A task for each request, on the GPU that Spark assigns it, if any."""
-    tasks = spark().sparkContext.parallelize(requests, len(requests))
-    return enumerate(tasks.map(_run_as_task).collect())
+def run_on_spark(get_spark: Callable[[], "SparkSession"], requests: Sequence[CellRequest]) -> Iterator[CellResult]:
+    """Run each request in a Spark task, on the GPU that Spark assigns to that task, if any."""
+    tasks = get_spark().sparkContext.parallelize(requests, len(requests))
+    errors = tasks.map(_run_in_task).collect()
+    return (CellResult(index, error) for index, error in enumerate(errors))
 
 
-def _run_as_task(request: Request) -> str | None:
-    # Without a GPU of its own, a task must not take one that Spark has given to another.
-    worker = _Worker(child_environment(1) | {"CUDA_VISIBLE_DEVICES": ",".join(assigned_gpus()[:1])})
+def _run_in_task(request: CellRequest) -> str | None:
+    gpus = assigned_gpus()
+    environment = child_environment(1)
+    # A task that has no GPU must not take one that Spark has given to another.
+    environment[VISIBLE_GPUS] = gpus[0] if gpus else ""
+    worker = CellWorker(environment)
     try:
-        return worker.ask(request)
+        return worker.run(_typed(request))
     finally:
-        worker.end()
+        worker.close()
+
+
+def _visible_gpus(count: int) -> list[str]:
+    """Return this process's GPUs, as `CUDA_VISIBLE_DEVICES` names them."""
+    if VISIBLE_GPUS in os.environ:
+        return os.environ[VISIBLE_GPUS].split(",")
+    return [str(index) for index in range(count)]

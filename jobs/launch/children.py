@@ -1,14 +1,28 @@
-"""The processes that Fieldwise starts: what they inherit, and how their death is reported."""
+"""What the processes that Fieldwise starts have in common: their environment, and the report of their death."""
 
 import os
 import sys
 
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
 
 def child_environment(children: int) -> dict[str, str]:
-    """For one of several processes that share this machine's cores, and import what this one can."""
-    threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // children))}
-    return threads | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    """Return the environment for one of `children` processes that share this machine's cores.
+
+    The child can import whatever this process can, including a user's encoders and backbones.
+    """
+    environment = dict(os.environ)
+    threads = max(1, (os.cpu_count() or 1) // children)
+    environment.setdefault("OMP_NUM_THREADS", str(threads))
+    environment["PYTHONPATH"] = os.pathsep.join(entry for entry in sys.path if entry)
+    return environment
 
 
-def killed(who: str, exit_code: int) -> str:
-    return f"{who} was killed by signal {-exit_code}. If that is 9, it may have run out of memory."
+def module_command(module: str, *arguments: str) -> list[str]:
+    """Return the command that runs one of our modules. With -P, no file in the working folder can hide a library."""
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def describe_kill(subject: str, exit_code: int) -> str:
+    """Explain a negative exit code, which is the number of the signal that ended the process."""
+    return f"{subject} was killed by signal {-exit_code}. If that is 9, it may have run out of memory."

@@ -1,6 +1,7 @@
 """Run a test kernel on each GPU that training will use, before any Spark stage has cost time.
 
-A process of its own does that, because a CUDA context keeps its memory, and in some set-ups the whole card, for good.
+A child process does that, because a CUDA context keeps its memory, and in some set-ups the whole card, until its
+process ends.
 """
 
 import subprocess
@@ -9,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from fieldwise.errors import InputError
-from jobs.launch.children import child_environment
+from jobs.launch.children import VISIBLE_GPUS, child_environment, module_command
 from jobs.launch.spark_gpus import assigned_gpus
 
 if TYPE_CHECKING:
@@ -21,46 +22,54 @@ def probe_this_host(device: str, ranks: int) -> None:
     from training.engines.devices import count_gpus
 
     gpus = min(count_gpus(device), ranks)
-    if gpus and (problem := _ask_child(gpus, {})):
+    if gpus == 0:
+        return
+    problem = _probe_in_child(gpus, child_environment(1))
+    if problem:
         raise InputError(problem)
 
 
 def probe_executors(spark: "SparkSession", tasks: int) -> None:
-    """The same, in as many Spark tasks, each on the GPU that Spark assigns it."""
+    """Probe in `tasks` Spark tasks, each on the GPUs that Spark assigns to it."""
     problems = spark.sparkContext.parallelize(range(tasks), tasks).map(_probe_in_task).collect()
-    if problem := next(filter(None, problems), None):
-        raise InputError(f"On a Spark executor: {problem}")
+    for problem in problems:
+        if problem:
+            raise InputError(f"On a Spark executor: {problem}")
 
 
 def _probe_in_task(_: int) -> str | None:
     try:
         gpus = assigned_gpus()
-    except InputError as refusal:
-        return str(refusal)
-    return _ask_child(len(gpus), {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}) if gpus else None
+    except InputError as error:
+        return str(error)
+    if not gpus:
+        return None
+    environment = child_environment(1)
+    environment[VISIBLE_GPUS] = ",".join(gpus)
+    return _probe_in_child(len(gpus), environment)
 
 
-def _ask_child(gpus: int, variables: Mapping[str, str]) -> str | None:
-    """What is wrong with the first `gpus` visible GPUs, if anything."""
-    command = [sys.executable, "-P", "-m", __name__, str(gpus)]
-    child = subprocess.run(command, capture_output=True, text=True, env=child_environment(1) | dict(variables))
+def _probe_in_child(gpus: int, environment: Mapping[str, str]) -> str | None:
+    """Return what is wrong with the first `gpus` visible GPUs, or None if they work."""
+    child = subprocess.run(module_command(__name__, str(gpus)), capture_output=True, text=True, env=environment)
     if child.returncode == 0:
         return None
     last_line = child.stderr.strip().rpartition("\n")[2]
     return last_line or f"A test kernel ended its process with code {child.returncode}. Check the GPU with nvidia-smi."
 
 
-def _open_gpus(count: int) -> None:
+def main(gpus: int) -> None:
+    """Run in the child. A problem becomes the last line of its standard error."""
     import torch
 
     from training.engines.devices import open_device
 
     try:
-        for index in range(count):
+        for index in range(gpus):
             open_device(torch.device("cuda", index))
-    except InputError as refusal:
-        sys.exit(str(refusal))
+    except InputError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    _open_gpus(int(sys.argv[1]))
+    main(int(sys.argv[1]))

@@ -12,7 +12,7 @@ from encoders import build_encoder
 from fieldwise import Statistics
 from fieldwise.config.settings import ModelSettings, TrainSettings
 from fieldwise.shards.table import Shards
-from training.data.batches import Pass
+from training.data.batches import Epoch
 from training.data.padding import Batch
 from training.data.readers import load_reader
 from training.engines import start_engine
@@ -40,7 +40,7 @@ def clipped_gradient(learner):
 def gradients(engine, folder):
     """The ranks' shares of 60 rows differ, some are empty, and the clip binds. One vocabulary is large."""
     shards = Shards.open(folder / "hashed")
-    packed = next(Pass.plan(shards, "train", 101, 0, 1, None).batches(load_reader("arrow")))[:60]
+    packed = next(Epoch.plan(shards, "train", 101, 0, 1, None).batches(load_reader("arrow")))[:60]
     found = {}
     for encoder in ("deer", "dae", "daes_gate"):
         torch.manual_seed(engine.rank * (encoder == "deer"))  # the engine must bring the ranks' weights together
@@ -58,7 +58,7 @@ def exchanges(engine, folder):
     learner = Learner(
         ClickModel(shards.statistics, ModelSettings.model_validate(SMALL)), TrainSettings(), engine, shards.layout, 60
     )
-    packed = torch.from_numpy(next(Pass.plan(shards, "train", 60, 0, 1, None).batches(load_reader("arrow"))))
+    packed = torch.from_numpy(next(Epoch.plan(shards, "train", 60, 0, 1, None).batches(load_reader("arrow"))))
 
     def noted(method):
         def call(name, sent, *rest):

@@ -16,14 +16,14 @@ from fieldwise.errors import FieldwiseError
 from fieldwise.shards.table import Shards, read_row_group, stream_row_group
 from tests.helpers import packed_rows
 from training.data import batches
-from training.data.batches import Pass
+from training.data.batches import Epoch
 from training.data.readers import load_reader
 
 every_reader = pytest.mark.parametrize("reader", ["arrow", "petastorm"])
 
 
 def epoch(shards, reader, seed, rank=0, ranks=1):
-    return list(Pass.plan(shards, "train", 128, rank, ranks, seed).batches(load_reader(reader)))
+    return list(Epoch.plan(shards, "train", 128, rank, ranks, seed).batches(load_reader(reader)))
 
 
 def test_petastorm_gives_every_row_every_time_while_the_cpu_is_busy(small_shards):
@@ -71,7 +71,7 @@ def test_a_slow_consumer_holds_the_reader_back(small_shards, reader, monkeypatch
     monkeypatch.setattr(batches, "WINDOW_BYTES", 1)
     long = replace(small_shards, files=small_shards.files[:1] * 20)
 
-    stream = Pass.plan(long, "train", 10, 0, 1, [0]).batches(load_reader(reader))
+    stream = Epoch.plan(long, "train", 10, 0, 1, [0]).batches(load_reader(reader))
     next(stream)
     time.sleep(0.5)
     stream.close()
@@ -86,7 +86,7 @@ def test_memory_stays_flat_over_30_epochs_of_a_slow_consumer(small_shards, reade
     long, before = replace(small_shards, files=small_shards.files[:1] * 5), pa.total_allocated_bytes()
 
     for number in range(30):
-        stream = Pass.plan(long, "train", 256, 0, 1, [number]).batches(load_reader(reader))
+        stream = Epoch.plan(long, "train", 256, 0, 1, [number]).batches(load_reader(reader))
         peaks.append(max(time.sleep(0.0005) or pa.total_allocated_bytes() - before for _ in stream))
         gc.collect(1)
 
@@ -98,7 +98,7 @@ def test_a_reader_that_loses_a_row_group_is_caught(small_shards):
         yield from load_reader("arrow")(groups[:-1])
 
     with pytest.raises(FieldwiseError, match=r"gave 0 rows for row group .* the manifest lists"):
-        list(Pass.plan(small_shards, "train", 128, 0, 1, None).batches(lossy))
+        list(Epoch.plan(small_shards, "train", 128, 0, 1, None).batches(lossy))
 
 
 @every_reader

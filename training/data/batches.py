@@ -1,77 +1,33 @@
-"""One rank's batches for one pass over a split. Every row comes exactly once, and every rank takes the same steps."""
+"""Plan one rank's batches for an epoch. Every row comes exactly once, and every rank takes the same number of steps."""
 
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import Any, Self
+from itertools import islice
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fieldwise.errors import FieldwiseError
 from fieldwise.shards.table import Packed, RowGroup, RowLayout, Shards
-from training.data.readers import THREADS, Reader
+from training.data.readers import Reader
 from training.data.transfer import allocate
+from training.data.windows import GroupSlice, Window, fill_windows, shuffled_positions
 
 # Shards are shuffled as a whole already. Mixing a window of row groups makes the batches differ between epochs.
 WINDOW_BYTES = 24 << 20
-WINDOWS_AHEAD = THREADS  # with fewer, threads stand idle while the oldest window is finished
-
-Places = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Piece:
-    group: RowGroup
-    rows: slice
+class Epoch:
+    """One rank's share of one reading of a split, for training or for scoring."""
 
-    def spread(self, chunks: Iterable[Packed], targets: list[tuple[Packed, Places]]) -> None:
-        """Copy the piece's rows, in order, to the given places of each target in turn."""
-        spans, start, read = [], self.rows.start, 0
-        for target, places in targets:
-            spans.append((start, _whole_rows(target), places))
-            start += len(places)
-        for chunk in map(_whole_rows, chunks):
-            for start, target, places in spans:
-                if (low := max(start, read)) < (high := min(start + len(places), read + len(chunk))):
-                    target[places[low - start : high - start]] = chunk[low - read : high - read]
-            read += len(chunk)
-        if read != self.group.rows:
-            raise FieldwiseError(
-                f"The reader gave {read} rows for row group {self.group.index} of {self.group.file}, "
-                f"but the manifest lists {self.group.rows}."
-            )
-
-
-def _whole_rows(rows: Packed) -> NDArray[Any]:
-    """One item a row, which numpy copies faster than its words."""
-    return rows.view(np.dtype((np.void, 4 * rows.shape[1])))[:, 0]
-
-
-@dataclass(frozen=True)
-class _Window:
-    rows: Packed
-    sizes: Places  # of its batches
-    places: Places
-    tasks: list[Future[None]]
-
-    def batches(self) -> list[Packed]:
-        for task in self.tasks:
-            task.result()
-        return np.split(self.rows, self.sizes.cumsum()[:-1])
-
-
-@dataclass(frozen=True)
-class Pass:
     layout: RowLayout
-    pieces: Sequence[Piece]
+    slices: Sequence[GroupSlice]  # what this rank reads, in order
     step_rows: NDArray[np.int64]  # this rank's rows at each step; with more ranks than rows, some have none
-    global_step_rows: NDArray[np.int64]
-    seed: Sequence[int] | None
+    global_step_rows: NDArray[np.int64]  # the rows of all ranks at each step
+    seed: Sequence[int] | None  # for the order within a window
 
     @classmethod
     def plan(
@@ -84,82 +40,104 @@ class Pass:
         seed: Sequence[int] | None,
         stride: int = 1,
     ) -> Self:
-        """Without a seed, rows keep the order of the shards. One row group in `stride` is read."""
+        """Plan from the manifest alone, so that all ranks agree without talking to each other.
+
+        `batch_size` is the most rows in a step, over all ranks. Without a `seed`, rows keep the order of the shards.
+        One row group in `stride` is read.
+        """
         groups = shards.row_groups(split)[::stride]
-        total = sum(group.rows for group in groups)
+        total_rows = sum(group.rows for group in groups)
+        rank_seed = None
         if seed is not None:
-            groups = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
-        # Equal steps, so that the last one is no small, noisy remainder.
-        steps = -(-total // batch_size)
-        done = np.arange(steps + 1) * (total // max(steps, 1)) + np.arange(steps + 1).clip(max=total % max(steps, 1))
-        own_done = (done + ranks - 1 - rank) // ranks
-        first = sum((total + ranks - 1 - lower) // ranks for lower in range(rank))
-        last = first + int(own_done[-1])
+            order = np.random.default_rng(seed).permutation(len(groups))
+            groups = [groups[index] for index in order]
+            rank_seed = [*seed, rank + 1]
 
-        pieces, start = [], 0
-        for group in groups:
-            if max(first, start) < min(last, start + group.rows):
-                pieces.append(Piece(group, slice(max(first - start, 0), min(last - start, group.rows))))
-            start += group.rows
-        return cls(shards.layout, pieces, np.diff(own_done), np.diff(done), seed and [*seed, rank + 1])
+        step_boundaries = _step_boundaries(total_rows, batch_size)
+        rank_boundaries = _share_of_rank(step_boundaries, rank, ranks)
+        # Each rank reads one contiguous range of the rows, after the ranges of the lower ranks.
+        first_row = sum(_share_of_rank(total_rows, lower_rank, ranks) for lower_rank in range(rank))
+        end_row = first_row + _share_of_rank(total_rows, rank, ranks)
+        return cls(
+            layout=shards.layout,
+            slices=_slices_between(groups, first_row, end_row),
+            step_rows=np.diff(rank_boundaries),
+            global_step_rows=np.diff(step_boundaries),
+            seed=rank_seed,
+        )
 
-    def batches(self, reader: Reader, device: torch.device | None = None, first_step: int = 0) -> Iterator[Packed]:
-        """From `first_step` on. The rows of earlier windows are not read."""
-        passed = first_step - first_step % self._window_steps
-        windows, pieces = self._windows(device, passed), _after(self.pieces, int(self.step_rows[:passed].sum()))
-        with closing(self._filled(windows, pieces, reader)) as batches:
-            yield from islice(batches, first_step - passed, None)
-
-    @staticmethod
-    def _filled(windows: Iterator[_Window], pieces: Sequence[Piece], reader: Reader) -> Generator[Packed, None, None]:
-        """Views of a window, while threads read the next ones' rows straight to their places."""
-        free, filling = np.empty(0, np.int64), deque[_Window]()
-        with closing(reader([piece.group for piece in pieces])) as groups, ThreadPoolExecutor(THREADS) as pool:
-            for piece in pieces:
-                targets, wanted = [], piece.rows.stop - piece.rows.start
-                while wanted:
-                    if not len(free):
-                        filling.append(next(windows))
-                        free = filling[-1].places
-                    targets.append((filling[-1], free[:wanted]))
-                    free, wanted = free[wanted:], wanted - len(targets[-1][1])
-                task = pool.submit(piece.spread, next(groups, ()), [(w.rows, places) for w, places in targets])
-                for window, _ in targets:
-                    window.tasks.append(task)
-                while len(filling) > WINDOWS_AHEAD:
-                    yield from filling.popleft().batches()
-            for window in chain(filling, windows):
-                yield from window.batches()
+    def batches(
+        self, reader: Reader, device: torch.device | None = None, first_step: int = 0
+    ) -> Generator[Packed, None, None]:
+        """Yield this rank's batches from `first_step` on, in host memory that suits a copy to `device`."""
+        # Reading starts with the window that holds `first_step`.
+        window_start = first_step - first_step % self._steps_per_window
+        skipped_rows = int(self.step_rows[:window_start].sum())
+        windows = self._windows(device, window_start)
+        slices = _without_first_rows(self.slices, skipped_rows)
+        with closing(fill_windows(windows, slices, reader)) as batches:
+            yield from islice(batches, first_step - window_start, None)
 
     @property
-    def _window_steps(self) -> int:
-        return max(1, WINDOW_BYTES // (4 * self.layout.words * int(self.step_rows.max(initial=1))))
+    def _row_bytes(self) -> int:
+        return 4 * self.layout.words
 
-    def _windows(self, device: torch.device | None, first_step: int) -> Iterator[_Window]:
-        generator, words = np.random.default_rng(self.seed), self.layout.words
-        for start in range(0, len(self.step_rows), self._window_steps):
-            sizes = self.step_rows[start : start + self._window_steps]
-            places = np.arange(sizes.sum()) if self.seed is None else _deal(sizes, generator)
-            if start >= first_step:  # earlier ones are still dealt, to keep the generator in step
-                rows = allocate(len(places) * 4 * words, device).view(np.int32).reshape(len(places), words)
-                yield _Window(rows, sizes, places, [])
+    @property
+    def _steps_per_window(self) -> int:
+        batch_bytes = self._row_bytes * int(self.step_rows.max(initial=1))
+        return max(1, WINDOW_BYTES // batch_bytes)
+
+    def _windows(self, device: torch.device | None, first_step: int) -> Iterator[Window]:
+        """Allocate the empty windows from `first_step` on, one at a time."""
+        generator = np.random.default_rng(self.seed)
+        steps_per_window = self._steps_per_window
+        for step in range(0, len(self.step_rows), steps_per_window):
+            batch_sizes = self.step_rows[step : step + steps_per_window]
+            rows = int(batch_sizes.sum())
+            # Skipped windows are shuffled too, so that a resumed epoch draws the same numbers.
+            positions = np.arange(rows) if self.seed is None else shuffled_positions(batch_sizes, generator)
+            if step >= first_step:
+                buffer = allocate(rows * self._row_bytes, device).view(np.int32).reshape(rows, self.layout.words)
+                yield Window(buffer, batch_sizes, positions)
 
 
-def _after(pieces: Sequence[Piece], rows: int) -> list[Piece]:
-    """The pieces without their first `rows` rows."""
-    left = []
-    for piece in pieces:
-        if (start := piece.rows.start + max(rows, 0)) < piece.rows.stop:
-            left.append(Piece(piece.group, slice(start, piece.rows.stop)))
-        rows -= piece.rows.stop - piece.rows.start
-    return left
+Pass = Epoch  # TRANSITIONAL
 
 
-def _deal(sizes: Places, generator: np.random.Generator) -> Places:
-    """A place in the window for each row, dealt to its batches like cards, in a new order each round.
+def _step_boundaries(total_rows: int, batch_size: int) -> NDArray[np.int64]:
+    """Return the rows that are done after 0, 1, 2, ... steps.
 
-    A batch then fills from its start, as memory likes best. The sizes differ by one at most.
+    Steps differ by one row at most, so that the last one is not a small, noisy remainder.
     """
-    starts, rounds = sizes.cumsum() - sizes, sizes.min()
-    dealt = generator.permuted(starts + np.arange(rounds)[:, None], axis=1)
-    return np.concatenate([dealt.ravel(), (starts + rounds)[sizes > rounds]])
+    steps = (total_rows + batch_size - 1) // batch_size
+    rows_per_step, extra_rows = divmod(total_rows, max(steps, 1))
+    steps_done = np.arange(steps + 1)
+    return steps_done * rows_per_step + np.minimum(steps_done, extra_rows)
+
+
+def _share_of_rank[Count: (int, NDArray[np.int64])](rows: Count, rank: int, ranks: int) -> Count:
+    """Return how many of `rows` fall to `rank`, if they are handed to the ranks in turn."""
+    return (rows + ranks - 1 - rank) // ranks
+
+
+def _slices_between(groups: Sequence[RowGroup], first_row: int, end_row: int) -> list[GroupSlice]:
+    """Find a range of rows, which are numbered through all `groups`, in the groups that hold it."""
+    slices = []
+    group_offset = 0
+    for group in groups:
+        start = max(first_row - group_offset, 0)
+        stop = min(end_row - group_offset, group.rows)
+        if start < stop:
+            slices.append(GroupSlice(group, start, stop))
+        group_offset += group.rows
+    return slices
+
+
+def _without_first_rows(slices: Sequence[GroupSlice], rows: int) -> list[GroupSlice]:
+    remaining = []
+    for group_slice in slices:
+        skipped = min(rows, group_slice.rows)
+        rows -= skipped
+        if skipped < group_slice.rows:
+            remaining.append(GroupSlice(group_slice.group, group_slice.start + skipped, group_slice.stop))
+    return remaining

@@ -36,6 +36,13 @@ class Batch:
             self.words[len(words) :] = self._padding_row
 
     @property
+    def blocks(self) -> dict[str, Tensor]:
+        return {"inputs": self.inputs, "ids": self.ids}
+
+    def block(self, name: str) -> Tensor:
+        return getattr(self, name)
+
+    @property
     def inputs(self) -> Tensor:
         return self._floats[:, self.layout.inputs].contiguous()
 

@@ -1,8 +1,7 @@
-"""Packed rows to a tensor on a rank's device, without holding up the work that it has queued."""
+"""Move packed rows to a rank's device, without holding up the work that the device has queued."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,27 +12,49 @@ from torch import Tensor
 from fieldwise.shards.table import Packed
 
 
+class _Copy(NamedTuple):
+    """A copy to the GPU that may still be under way."""
+
+    source: Packed  # held so that the memory pool does not reuse it during the copy
+    words: Tensor
+    finished: torch.cuda.Event
+
+
 def allocate(size: int, device: torch.device | None = None) -> NDArray[np.uint8]:
-    """Host memory from a pool, which spares page faults. For a GPU it is pinned, so that copies run unattended."""
+    """Take `size` bytes of host memory from a pool, which spares page faults.
+
+    For a GPU the memory is pinned, so that it can be copied asynchronously.
+    """
     if device is None or device.type != "cuda":
         return np.frombuffer(pa.allocate_buffer(size), np.uint8)
-    with torch.cuda.device(device):  # a new thread would open GPU 0
+    with torch.cuda.device(device):  # otherwise a new thread would open GPU 0
         return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
 
 def to_device(batches: Iterable[Packed], device: torch.device) -> Iterator[Tensor]:
-    """On a GPU, the next batch is copied on a stream of its own while this one is trained on."""
+    """Yield each batch as a tensor. On a GPU, the next batch is copied while this one is trained on."""
     if device.type != "cuda":
         yield from map(torch.from_numpy, batches)
         return
-    copying = torch.cuda.Stream(device)
+    copy_stream = torch.cuda.Stream(device)
+    previous = None
+    for packed in batches:
+        current = _start_copy(packed, device, copy_stream)
+        if previous is not None:
+            yield _finish_copy(previous, device)
+        previous = current
+    if previous is not None:
+        yield _finish_copy(previous, device)
 
-    def send(packed: Packed) -> Any:
-        with torch.cuda.stream(copying):
-            return packed, torch.from_numpy(packed).to(device, non_blocking=True), copying.record_event()
 
-    sending: Iterator[Any] = chain(map(send, batches), [None])
-    for (_, words, sent), _ in pairwise(sending):
-        sent.synchronize()  # for the copy alone, begun a step ago: the pool may reuse the rows once they are dropped
-        words.record_stream(torch.cuda.current_stream(device))
-        yield words
+def _start_copy(packed: Packed, device: torch.device, stream: torch.cuda.Stream) -> _Copy:
+    with torch.cuda.stream(stream):
+        words = torch.from_numpy(packed).to(device, non_blocking=True)
+        return _Copy(packed, words, stream.record_event())
+
+
+def _finish_copy(copy: _Copy, device: torch.device) -> Tensor:
+    copy.finished.synchronize()  # waits only for the copy, which began a step ago
+    # The tensor was allocated on the copy's stream, so torch must be told which other stream uses it.
+    copy.words.record_stream(torch.cuda.current_stream(device))
+    return copy.words

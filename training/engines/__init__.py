@@ -1,21 +1,19 @@
-"""How ranks share gradients. The training loop sees only `Engine`."""
-
-import os
+"""The engines through which ranks share gradients. The training loop sees only `Engine`."""
 
 from fieldwise.config.settings import TrainSettings
+from fieldwise.ranks import launched_rank
 from training.engines.base import Engine
 
-__all__ = ["Engine", "launcher_engine", "start_engine"]
+__all__ = ["Engine", "start_engine"]
 
 
-def launcher_engine() -> str | None:
-    """The engine whose launcher started this process as a rank, if any did."""
-    if "HOROVOD_RANK" in os.environ:
-        return "horovod"
-    return "ddp" if {"RANK", "WORLD_SIZE", "LOCAL_RANK"} <= os.environ.keys() else None
+def launcher_engine() -> str | None:  # TRANSITIONAL
+    launched = launched_rank()
+    return launched.engine if launched else None
 
 
 def start_engine(settings: TrainSettings) -> Engine:
+    """Join the other ranks, if there are any, and open this rank's device."""
     if settings.engine == "horovod":
         from training.engines.horovod import HorovodEngine
 

@@ -1,4 +1,4 @@
-"""PyTorch's own collectives, as its DDP uses them. A single rank needs no process group, and opens no socket."""
+"""The engine that uses `torch.distributed`, as PyTorch's DistributedDataParallel does."""
 
 import os
 from collections.abc import Mapping
@@ -7,26 +7,35 @@ from datetime import timedelta
 from torch import Tensor, distributed
 
 from encoders.running import gather_rows
+from fieldwise.ranks import LaunchedRank, launched_rank
 from training.engines.base import Engine, Wait
 from training.engines.devices import choose_device, open_device
 
-INIT_METHOD = "FIELDWISE_DDP_INIT"
+INIT_METHOD_VARIABLE = "FIELDWISE_DDP_INIT"  # tells the ranks where to meet, if not at MASTER_ADDR
 # Other ranks wait while rank 0 runs Spark's stages. A hang in training is ended by `train.stall_seconds`.
-WAIT = timedelta(days=2)
+COLLECTIVE_TIMEOUT = timedelta(days=2)
+
+_ONLY_RANK = LaunchedRank("ddp", rank=0, size=1, local_rank=0, local_size=1)
 
 
 class DdpEngine(Engine):
+    """A single rank needs no process group, and opens no socket."""
+
     def __init__(self, device: str) -> None:
-        launched = "LOCAL_RANK" in os.environ
-        self.rank, self.size = (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if launched else (0, 1)
-        local_rank = int(os.environ.get("LOCAL_RANK", 0))
-        self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1))
-        self.device = choose_device(device, local_rank, self.local_size)
+        launched = launched_rank()
+        if launched is None or launched.engine != "ddp":
+            launched = _ONLY_RANK
+        self.rank = launched.rank
+        self.size = launched.size
+        self.local_size = launched.local_size
+        self.device = choose_device(device, launched.local_rank, launched.local_size)
         open_device(self.device)
         if self.size > 1:
             backend = "cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo"
-            init_method = os.environ.get(INIT_METHOD, "env://")
-            distributed.init_process_group(backend, init_method, WAIT, world_size=self.size, rank=self.rank)
+            init_method = os.environ.get(INIT_METHOD_VARIABLE, "env://")
+            distributed.init_process_group(
+                backend, init_method, COLLECTIVE_TIMEOUT, world_size=self.size, rank=self.rank
+            )
 
     def broadcast(self, tensors: Mapping[str, Tensor]) -> None:
         if self.size > 1:

@@ -1,4 +1,4 @@
-"""Horovod. No other module imports it."""
+"""The Horovod engine, and Horovod's two ways to start ranks. No other module imports Horovod."""
 
 import os
 import signal
@@ -11,6 +11,8 @@ from importlib.metadata import version
 from torch import Tensor
 
 from fieldwise.errors import InputError
+from fieldwise.host import environment_defaults
+from fieldwise.ranks import launched_rank
 from training.engines.base import Engine, Wait
 from training.engines.devices import choose_device, count_gpus, open_device
 
@@ -23,6 +25,8 @@ except ImportError as error:
     raise InputError(f"Horovod is not installed ({error}). Run `make horovod`, or set `train.engine: ddp`.") from None
 
 LOOPBACK = "127.0.0.1"
+# Horovod's stall check never ends a job under Gloo, and would warn while rank 0 runs Spark's stages.
+COMMON_SETTINGS = {"HOROVOD_STALL_CHECK_DISABLE": "1", "HOROVOD_GLOO_TIMEOUT_SECONDS": "300"}
 # A step on a GPU takes about as long as Horovod's default cycle of 1 ms, for which every exchange would wait.
 # With async completion, the stream waits for NCCL, and the host does not.
 GPU_SETTINGS = {"HOROVOD_CYCLE_TIME": "0.1", "HOROVOD_ENABLE_ASYNC_COMPLETION": "1"}
@@ -32,18 +36,14 @@ CPU_SETTINGS = {"HOROVOD_CYCLE_TIME": "10"}
 
 class HorovodEngine(Engine):
     def __init__(self, device: str) -> None:
-        # Its stall check never ends a job under Gloo, and would warn while rank 0 runs Spark's stages.
-        os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "1")
-        os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", "300")
-        if "HOROVOD_RANK" not in os.environ:
-            os.environ.setdefault("HOROVOD_GLOO_IFACE", "lo")
-        for name, value in (GPU_SETTINGS if count_gpus(device) else CPU_SETTINGS).items():
-            os.environ.setdefault(name, value)
-        describe_build()
-        hvd.init()
-        self.rank, self.size, self.local_size = hvd.rank(), hvd.size(), hvd.local_size()
+        check_build()
+        with environment_defaults(_default_settings(device)):  # Horovod reads them all while it starts
+            hvd.init()
+        self.rank = hvd.rank()
+        self.size = hvd.size()
+        self.local_size = hvd.local_size()
         self.device = choose_device(device, hvd.local_rank(), self.local_size, _gpu_from_spark())
-        describe_build(gpu_ranks=self.size if self.device.type == "cuda" else 0)
+        check_build(gpu_ranks=self.size if self.device.type == "cuda" else 0)
         open_device(self.device)
 
     def broadcast(self, tensors: Mapping[str, Tensor]) -> None:
@@ -66,44 +66,73 @@ class HorovodEngine(Engine):
         hvd.shutdown()
 
 
-def describe_build(gpu_ranks: int = 0) -> str:
-    """Refuses a build that does not suit this many ranks on GPUs. A single rank exchanges nothing."""
-    if not hasattr(hvd, "init"):  # it hides that its extension did not load
+def _default_settings(device: str) -> dict[str, str]:
+    """Return Horovod's environment variables as we want them, unless the user has set them."""
+    settings = dict(COMMON_SETTINGS)
+    settings.update(GPU_SETTINGS if count_gpus(device) else CPU_SETTINGS)
+    launched = launched_rank()
+    if launched is None or launched.engine != "horovod":
+        settings["HOROVOD_GLOO_IFACE"] = "lo"  # a single rank must not listen on the network
+    return settings
+
+
+def check_build(gpu_ranks: int = 0) -> None:
+    """Refuse a build of Horovod that does not load, or that does not suit this many ranks on GPUs."""
+    if not hasattr(hvd, "init"):  # Horovod hides the error if its extension does not load
         raise InputError("Horovod was built for another PyTorch. Run `make horovod` in a fresh .venv.")
     if gpu_ranks > 1 and not hvd.nccl_built():
         raise InputError(
             "Horovod was built without NCCL, so gradients would pass between the GPUs through the CPU. "
             "Run `make horovod-nccl`, or set `train.engine: ddp`."
         )
+
+
+def describe_build() -> str:
+    """Return Horovod's version, and the libraries that it was built with."""
     built = {"Gloo": hvd.gloo_built(), "CUDA": hvd.cuda_built(), "NCCL": hvd.nccl_built()}
-    return f"{version('horovod')}, with {', '.join(name for name, is_built in built.items() if is_built)}"
+    libraries = [name for name, is_built in built.items() if is_built]
+    return f"{version('horovod')}, with {', '.join(libraries)}"
 
 
 def _gpu_from_spark() -> int | None:
+    """Return the GPU that Spark assigned to this rank, if it runs as a Spark task and has one."""
     if "HOROVOD_SPARK_WORK_DIR" not in os.environ:
         return None
     from horovod.spark.task import get_available_devices
 
-    return next(map(int, get_available_devices()), None)
+    addresses = get_available_devices()
+    return int(addresses[0]) if addresses else None
 
 
-def run_on_spark(rank: Callable[[], None], ranks: int, interface: str | None, python: str, timeout: float) -> None:
-    """A Spark task for each rank, on the active session."""
+def run_on_spark(work: Callable[[], None], ranks: int, interface: str | None, python: str, timeout: float) -> None:
+    """Run `work` in a Spark task for each rank, on the active session. `timeout` limits the tasks' start."""
     from horovod.spark import run
 
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        output = {"stdout": sys.stderr, "stderr": sys.stderr, "verbose": 0}
-        nics = [interface] if interface else None
-        run(rank, num_proc=ranks, use_gloo=True, nics=nics, executable=python, start_timeout=timeout, **output)
+        run(
+            work,
+            num_proc=ranks,
+            use_gloo=True,
+            nics=[interface] if interface else None,
+            executable=python,
+            start_timeout=timeout,
+            stdout=sys.stderr,
+            stderr=sys.stderr,
+            verbose=0,
+        )
     finally:
-        for number, handler in handlers.items():  # it puts in its own, which would then swallow every signal
+        # Horovod leaves its handlers installed, and they would swallow every later signal.
+        for number, handler in handlers.items():
             signal.signal(number, handler)
 
 
 @contextmanager
 def local_rendezvous(ranks: int) -> Iterator[list[dict[str, str]]]:
-    """Serve Horovod's rendezvous on the loopback address, which `horovodrun` cannot, and give each rank's variables."""
+    """Serve Horovod's rendezvous, and yield the environment variables of each rank.
+
+    The server listens only on the loopback address, which `horovodrun` cannot be told to do.
+    """
     slots = get_host_assignments(parse_hosts(f"{LOOPBACK}:{ranks}"), ranks)
     with RendezvousHTTPServer((LOOPBACK, 0), RendezvousHandler, verbose=0) as server:
         server.init(slots)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypedDict
+from typing import Any, Self, TypedDict
 
 from fieldwise.config.settings import TrainSettings
 
@@ -21,7 +21,7 @@ class Validation(TypedDict):
     valid_logloss: float
 
 
-History = Sequence[Validation]
+History = Sequence[Any]  # TRANSITIONAL: dicts or records
 
 
 @dataclass(frozen=True)
@@ -59,20 +59,20 @@ class Schedule:
 
 
 def epochs_reached(history: History) -> float:
-    return history[-1]["epoch"] if history else 0
+    return dict(history[-1])["epoch"] if history else 0
 
 
 def best_epoch(history: History) -> float:
     """By validation AUC, and among equals by log loss, which still improves once the ranking is perfect."""
     if not history:
         return 0
-    return max(history, key=lambda found: (found["valid_auc"], -found["valid_logloss"]))["epoch"]
+    return max(map(dict, history), key=lambda found: (found["valid_auc"], -found["valid_logloss"]))["epoch"]
 
 
 def epochs_without_gain(history: History) -> int:
     """Among the finished ones."""
     setbacks = 0
     for epoch in range(1, int(epochs_reached(history)) + 1):
-        so_far = [found for found in history if found["epoch"] <= epoch]
+        so_far = [found for found in history if dict(found)["epoch"] <= epoch]
         setbacks += best_epoch(so_far) <= epoch - 1
     return setbacks

@@ -1,17 +1,12 @@
-"""How shard files are read. The training loop sees only `Reader`."""
+"""The readers of shard files. The training loop sees only `Reader`."""
 
-import os
-from collections.abc import Callable, Generator, Iterable, Sequence
+from training.data.readers.base import Reader
 
-from fieldwise.shards.table import Packed, RowGroup
-
-THREADS = max(2, min(os.cpu_count() or 1, 8))  # that take a reader's chunks
-
-# Row groups to each one's rows in chunks, in the order given. It reads only a few groups ahead.
-Reader = Callable[[Sequence[RowGroup]], Generator[Iterable[Packed], None, None]]
+__all__ = ["Reader", "load_reader"]
 
 
 def load_reader(name: str) -> Reader:
+    """Import the reader that `train.reader` names. Petastorm is optional, so it is imported only on request."""
     if name == "petastorm":
         from training.data.readers.petastorm import read_with_petastorm
 
