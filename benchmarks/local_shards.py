@@ -1,17 +1,17 @@
-"""Shards from a table in memory, without Spark: for cross-validation, and for hosts that have no Java."""
+"""Make shards from tables in memory, without Spark: for cross-validation, for tests, and for hosts without Java."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from fieldwise.data.label import Label
+from fieldwise.data.tasks import BinaryTask
+from fieldwise.shards.files import write_shard_file
 from fieldwise.shards.packing import Packer
-from fieldwise.shards.table import STATISTICS, Shards, raw_sample_path, write_shard_file
+from fieldwise.shards.sample_files import write_raw_sample
+from fieldwise.shards.table import Shards, WrittenShards, finish_shards
 from fieldwise.stats.statistics import Statistics
 from fieldwise.store import storage
-from fieldwise.store.stages import write_manifest
 
 SAMPLE_ROWS = 200
 
@@ -25,15 +25,14 @@ def write_local_shards(
     group_rows: int | None = None,
     **settings: object,
 ) -> Shards:
+    """Shuffle each split into one file. Only the shuffle is done here; the writing is that of the Spark step."""
     stats = Statistics.fit(splits["train"], numeric, categorical, label, **settings)
-    packer, generator = Packer(stats.rules, Label(label)), np.random.default_rng(0)
+    packer = Packer(stats.rules, BinaryTask(label))
+    generator = np.random.default_rng(0)
     files = []
     for split, rows in splits.items():
         shuffled = rows.take(generator.permutation(len(rows)))
-        files.append(write_shard_file(table, split, 0, packer.pack(shuffled), group_rows))
-        with storage.writing(raw_sample_path(table, split)) as file:
-            pq.write_table(shuffled.select(packer.fields).slice(0, SAMPLE_ROWS), file)
-    stats.save(f"{table}/{STATISTICS}")
-    shards = Shards(table, storage.digest(stats.id, files), stats.id, packer.layout, 1.0, {}, files)
-    write_manifest(table, shards.manifest())
-    return shards
+        files.append(write_shard_file(table, split, 0, packer.pack(shuffled), group_rows, packer.layout))
+        write_raw_sample(table, split, shuffled.select(packer.fields).slice(0, SAMPLE_ROWS))
+    written = WrittenShards(packer.layout, files, keep_negatives=1.0, slices={})
+    return finish_shards(table, storage.digest(stats.id, files), stats, written)

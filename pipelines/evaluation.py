@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 
 from fieldwise.config.loading import Config
 from fieldwise.data.columns import to_weights
-from fieldwise.data.label import Label
 from fieldwise.data.split import TRAIN, VALID, Split
-from fieldwise.data.window import EPOCH
+from fieldwise.data.tasks import Task
+from fieldwise.data.window import Window, day_from_number
 from fieldwise.errors import InputError
 from fieldwise.gates.unseen_rows import SCORED, refused, score_pair
 from fieldwise.serving.bundle import Bundle
@@ -20,67 +21,94 @@ from pipelines.days import RowsOfDays
 from pipelines.scoring import BundleOnWorkers
 from pipelines.spark.scan import Batches, Table
 
-_DAYS = pa.schema([(name, pa.int64()) for name in ("day", "rows", "positives")])
+_DAY_COUNTS = pa.schema([("day", pa.int64()), ("rows", pa.int64()), ("positives", pa.int64())])
 
 
-def count_positives(table: RowsOfDays, label: Label) -> dict[date, int]:
-    window = table.window
+def count_positives(table: RowsOfDays, task: Task) -> dict[date, int]:
+    """Count the task's positive rows on each day."""
+    scan = table.scan([*task.columns, table.window.settings.time])
+    counts = scan.map(partial(_count_by_day, table.window, task), _DAY_COUNTS).toArrow()
+    table.check_count(sum(counts["rows"].to_pylist()))
+    totals = counts.group_by("day").aggregate([("positives", "sum")])
+    return {day_from_number(total["day"]): total["positives_sum"] for total in totals.to_pylist()}
 
-    def count(_: int, blocks: Iterator[pa.Table]) -> Batches:
-        for block in blocks:
-            days, indices = np.unique(window.days_of(block[window.settings.time]), return_inverse=True)
-            counts = [days, np.bincount(indices), np.bincount(indices, label.read(block))]
-            yield pa.record_batch(counts, names=_DAYS.names).cast(_DAYS)
 
-    counted = table.scan([label.name, window.settings.time]).map(count, _DAYS).toArrow()
-    table.check_count(sum(counted["rows"].to_pylist()))
-    totals = counted.group_by("day").aggregate([("positives", "sum")]).to_pylist()
-    return {EPOCH + timedelta(total["day"]): total["positives_sum"] for total in totals}
+def _count_by_day(window: Window, task: Task, _spark_task: int, blocks: Iterator[pa.Table]) -> Batches:
+    for block in blocks:
+        days, day_indices = np.unique(window.days_of(block[window.settings.time]), return_inverse=True)
+        is_positive = task.positives(task.read(block))
+        counts = {"day": days, "rows": np.bincount(day_indices), "positives": np.bincount(day_indices, is_positive)}
+        yield pa.record_batch(counts).cast(_DAY_COUNTS)
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The rows that the candidate validates on, and that the current model's split did not train on."""
+    """The rows that the candidate validates on, and that the current model was not trained on.
 
-    candidate: Split | None  # None for all rows
+    A split that is None rules out no row.
+    """
+
+    candidate: Split | None
     current: Split | None
-    share: float  # of those, to draw at random
+    share: float  # the share of those rows to draw at random
 
     @property
     def columns(self) -> list[str]:
-        return [name for split in (self.candidate, self.current) if split for name in split.columns]
+        """The columns that `choose` reads."""
+        columns = []
+        for split in (self.candidate, self.current):
+            if split:
+                columns += split.columns
+        return columns
 
     def choose(self, block: pa.Table, generator: np.random.Generator) -> NDArray[np.bool_]:
-        chosen = generator.random(len(block)) < self.share
+        is_chosen = generator.random(len(block)) < self.share
         if self.candidate:
-            chosen &= self.candidate.assign(block) == VALID
+            is_chosen &= self.candidate.assign(block) == VALID
         if self.current:
-            chosen &= self.current.assign(block) != TRAIN
-        return chosen
+            is_chosen &= self.current.assign(block) != TRAIN
+        return is_chosen
 
 
 def score_held_out(table: Table, held_out: HeldOut, candidate: Bundle, current: Bundle, config: Config) -> pa.Table:
-    """As `SCORED`."""
-    label, weight, present = config.target, config.weight, set(table.columns)
-    shared = [BundleOnWorkers.of(bundle) for bundle in (candidate, current)]
-    fields = [name for bundle in (candidate, current) for name in bundle.statistics.fields if name in present]
+    """Score the held-out rows with both models, and return them as `SCORED`."""
+    task = config.target
+    weight = config.weight
+    candidate_on_workers = BundleOnWorkers.of(candidate)
+    current_on_workers = BundleOnWorkers.of(current)
 
-    def score(task: int, blocks: Iterator[pa.Table]) -> Batches:
-        generator = np.random.default_rng(task)
-        scorers = [bundle.load() for bundle in shared]
+    def score(spark_task: int, blocks: Iterator[pa.Table]) -> Batches:
+        generator = np.random.default_rng(spark_task)
+        candidate_scorer = candidate_on_workers.load()
+        current_scorer = current_on_workers.load()
         for block in blocks:
             try:
                 rows = block.filter(held_out.choose(block, generator))
             except InputError as refusal:  # the current model's split column has changed
                 yield refused(refusal)
                 continue
-            if len(rows):
-                weights = to_weights(rows[weight], weight) if weight else np.ones(len(rows))
-                yield score_pair(rows, label.read(rows).astype(np.float64), weights.astype(np.float64), *scorers)
+            if not len(rows):
+                continue
+            weights = to_weights(rows[weight], weight) if weight else np.ones(len(rows))
+            labels = task.read(rows).astype(np.float64)
+            yield score_pair(rows, labels, weights.astype(np.float64), candidate_scorer, current_scorer)
 
-    # A retired field of a CSV file stays text, since it may hold no numbers any more. A scorer reads all but commas.
-    numeric = set(candidate.statistics.numeric)
+    present = set(table.columns)
+    columns = [name for name in [*candidate.statistics.fields, *current.statistics.fields] if name in present]
+    columns += [*held_out.columns, *task.columns]
+    if weight:
+        columns.append(weight)
+    scan = table.scan(dict.fromkeys(columns), _read_as_numbers(candidate, current, config))
+    return scan.map(score, SCORED).toArrow()
+
+
+def _read_as_numbers(candidate: Bundle, current: Bundle, config: Config) -> set[str]:
+    """Choose the columns that the reader of a text file parses as numbers.
+
+    A field that only the current model has stays text, since it may hold no numbers any more. The scorer then parses
+    it. But the scorer knows no decimal comma, so in such a file the reader must parse those fields too.
+    """
+    names = set(candidate.statistics.numeric)
     if config.source.options.decimal == ",":
-        numeric |= set(current.statistics.numeric) - set(candidate.statistics.categorical)
-    columns = dict.fromkeys([*fields, *held_out.columns, label.name, *filter(None, [weight])])
-    return table.scan(columns, numeric).map(score, SCORED).toArrow()
+        names |= set(current.statistics.numeric) - set(candidate.statistics.fields)
+    return names

@@ -1,236 +1,250 @@
 """Pack rows, shuffle them over the whole table, and write them as shards.
 
-Each row draws a place in [0, 1). A file holds one range of places, in order, so the files together are one random
-permutation. Rows cross Spark's shuffle in runs of many, as opaque bytes.
+Each row draws a sort key in [0, 1). A partition of the shuffle receives one range of keys of one split, and writes
+those rows in order. So a split's files together are one random permutation of its rows.
 
-Held-out rows of one group share a place, so one range may hold far more than a file's worth. It is then cut into files.
+Held-out rows of one group share their key, so a partition may receive far more than a file's worth. It then writes
+several files.
 """
 
-import json
 import math
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
-from typing import Any
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
+from pyspark.sql import SparkSession
 
+from fieldwise.config.loading import Config
 from fieldwise.data.hashing import to_unit
-from fieldwise.data.split import TRAIN, Split
+from fieldwise.data.split import SPLITS, Split
 from fieldwise.errors import FieldwiseError
+from fieldwise.shards.files import ShardFile, write_shard_file
+from fieldwise.shards.layout import Packed
 from fieldwise.shards.packing import Packer
-from fieldwise.shards.table import SAMPLE_ROW, SPLITS, Packed, ShardFile, raw_sample_path, write_shard_file
-from fieldwise.store import storage
+from fieldwise.shards.sample_files import PACKED_ROW, write_raw_sample
+from fieldwise.shards.table import WrittenShards, rows_by_split
+from fieldwise.stats.statistics import Statistics
+from fieldwise.stats.vocabulary import Vocabulary
+from pipelines import shuffle
+from pipelines.delta_tables import commit_shard_files
+from pipelines.shuffle import Indices, Run, Sender, SortKeys
 from pipelines.spark.scan import Batches, Table
+from pipelines.statistics import count_values
 
 FILE_BYTES = 128 << 20
-RUN_BYTES = 2 << 20
+MAX_SLICE_VALUES = 1000
+# The expected size of each split's raw sample: this many rows, or fewer if they would have more cells.
 SAMPLE_ROWS = 10_000
 SAMPLE_CELLS = 2_000_000
+MAX_SAMPLE_ROWS = 2 * SAMPLE_ROWS
 
-_RUNS = pa.schema(
-    [("target", pa.int32()), ("task", pa.int32()), ("run", pa.int64()), ("places", pa.binary()), ("rows", pa.binary())]
-)
+
+@dataclass(frozen=True)
+class _SplitPlan:
+    """How the rows of one split are chosen, and which partitions of the shuffle they go to."""
+
+    name: str
+    code: int  # as `Split.assign` gives it
+    keep_negatives: float
+    keeps_groups_together: bool
+    sample_share: float
+    sample_partition: int
+    file_partitions: range
+
+    @property
+    def drops_negatives(self) -> bool:
+        return self.keep_negatives < 1
+
+    @property
+    def sample_is_first_rows(self) -> bool:
+        """Whether the sampled rows are the first of the split's files, so that their packed form can be read there."""
+        return not (self.keeps_groups_together or self.drops_negatives)
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """Targets 0 to 2 are the splits' raw samples, and the files of each split follow."""
+    """All that the Spark tasks need to know."""
 
     table: str
     packer: Packer
     split: Split
-    keep_negatives: float
-    files: list[int]  # by split
-    sample_shares: list[float]  # by split
+    splits: list[_SplitPlan]
     file_bytes: int
 
-    def first_target(self, side: int) -> int:
-        return len(SPLITS) + sum(self.files[:side])
+    @property
+    def partitions(self) -> int:
+        return self.splits[-1].file_partitions.stop
 
-    def is_thinned(self, side: int) -> bool:
-        return side == TRAIN and self.keep_negatives < 1
-
-    def is_grouped(self, side: int) -> bool:
-        return side != TRAIN and self.packer.layout.grouped
+    @property
+    def max_file_bytes(self) -> int:
+        return 2 * self.file_bytes
 
 
-def write_shards(
+def write_shard_table(
+    spark: SparkSession, source: Table, table: str, config: Config, stats: Statistics, rows: Mapping[str, int]
+) -> WrittenShards:
+    """Write the shards of `source` as a Delta table. `finish_shards` then adds the manifest.
+
+    `rows` has the size of each split, as the statistics counted it.
+    """
+    slices = _slice_vocabularies(source, config, stats)
+    packer = Packer(stats.rules, config.target, config.weight, config.metrics.group, slices)
+    files = write_shards(source, table, packer, Split.of(config, source.columns), rows, config.keep_negatives)
+    commit_shard_files(spark, table)
+    return WrittenShards(packer.layout, files, config.keep_negatives, packer.slice_values())
+
+
+def write_shards(  # TRANSITIONAL: public
     source: Table, table: str, packer: Packer, split: Split, rows: Mapping[str, int], keep_negatives: float
 ) -> list[ShardFile]:
-    """Write the files of `table`. `rows` is the size of each split, as the statistics counted it."""
-    sample = min(SAMPLE_ROWS, SAMPLE_CELLS // len(packer.fields))
-    plan = _Plan(
-        table,
-        packer,
-        split,
-        keep_negatives,
-        files=[max(1, math.ceil(rows[name] * packer.layout.words * 4 / FILE_BYTES)) for name in SPLITS],
-        sample_shares=[sample / max(rows[name], 1) for name in SPLITS],
-        file_bytes=FILE_BYTES,
-    )
-    scan = source.scan([*packer.columns, *split.columns], [rule.name for rule in packer.transform.numeric])
-    runs = scan.map(lambda task, blocks: _pack(plan, task, blocks), _RUNS)
-    by_target = runs.repartitionById(plan.first_target(len(SPLITS)), "target")
-    written = by_target.mapInArrow(lambda batches: _write(plan, batches), "target long, part long, file string")
-    in_order = sorted(written.collect(), key=lambda row: (row["target"], row["part"]))
-    files = [ShardFile.from_json(json.loads(row["file"])) for row in in_order]
-    files.sort(key=lambda file: file.split)
-
-    for side, name in enumerate(SPLITS):
-        packed = sum(group.rows for file in files if file.split == name for group in file.row_groups)
-        if packed != rows[name] and not plan.is_thinned(side):
-            raise FieldwiseError(
-                f"The statistics counted {rows[name]:,} {name} rows, but {packed:,} were read for the shards. "
-                "The source changed in between; run the job again."
-            )
+    plan = _Plan(table, packer, split, _plan_splits(packer, rows, keep_negatives), FILE_BYTES)
+    files = _shuffle_into_files(source, plan)
+    _check_row_counts(plan, files, rows)
     return files
 
 
-def _pack(plan: _Plan, task: int, blocks: Iterator[pa.Table]) -> Batches:
-    # A generator for each split, so that held-out rows have no say in the order of the train rows.
-    generators = [np.random.default_rng([task, side]) for side in range(len(SPLITS))]
-    layout, sent = plan.packer.layout, 0
+def _slice_vocabularies(source: Table, config: Config, stats: Statistics) -> list[Vocabulary]:
+    """Find the most frequent values of each column that metrics are sliced by."""
+    names = list(dict.fromkeys(config.metrics.slices))
+    if not names:
+        return []
+    counts = count_values(source, names, stats.numeric, MAX_SLICE_VALUES)
+    return [
+        Vocabulary.from_counts(name, token_counts, min_count=1, max_size=MAX_SLICE_VALUES, buckets=None)
+        for name, token_counts in zip(names, counts, strict=True)
+    ]
+
+
+def _plan_splits(packer: Packer, rows: Mapping[str, int], keep_negatives: float) -> list[_SplitPlan]:
+    """Give the first partitions to the splits' samples, and then one to each file."""
+    sample_rows = min(SAMPLE_ROWS, SAMPLE_CELLS // len(packer.fields))
+    next_partition = len(SPLITS)
+    plans = []
+    for code, name in enumerate(SPLITS):
+        is_train = name == "train"
+        files = max(1, math.ceil(rows[name] * packer.layout.row_bytes / FILE_BYTES))
+        plan = _SplitPlan(
+            name=name,
+            code=code,
+            keep_negatives=keep_negatives if is_train else 1.0,
+            keeps_groups_together=packer.layout.grouped and not is_train,
+            sample_share=sample_rows / max(rows[name], 1),
+            sample_partition=code,
+            file_partitions=range(next_partition, next_partition + files),
+        )
+        plans.append(plan)
+        next_partition += files
+    return plans
+
+
+def _shuffle_into_files(source: Table, plan: _Plan) -> list[ShardFile]:
+    """Run the Spark job, and return its files in the order in which they are read."""
+    numeric = [rule.name for rule in plan.packer.transform.numeric]
+    scan = source.scan([*plan.packer.columns, *plan.split.columns], numeric)
+    runs = scan.map(partial(_pack_and_send, plan), shuffle.RUNS)
+    partitioned = runs.repartitionById(plan.partitions, "partition")
+    written = partitioned.mapInArrow(partial(_write_partition, plan), "partition long, piece long, file string")
+    records = sorted(written.collect(), key=itemgetter("partition", "piece"))
+    files = [ShardFile.from_json(record["file"]) for record in records]
+    return sorted(files, key=lambda file: file.split)
+
+
+def _check_row_counts(plan: _Plan, files: list[ShardFile], expected: Mapping[str, int]) -> None:
+    written = rows_by_split(files)
+    for split in plan.splits:
+        name = split.name
+        if written[name] != expected[name] and not split.drops_negatives:
+            raise FieldwiseError(
+                f"The statistics counted {expected[name]:,} {name} rows, but {written[name]:,} were read for the "
+                "shards. The source changed in between; run the job again."
+            )
+
+
+def _pack_and_send(plan: _Plan, task: int, blocks: Iterator[pa.Table]) -> Batches:
+    """Run in each task that reads the source: pack its rows, and send them to their partitions."""
+    packer = plan.packer
+    # Each split has its own generator, so that held-out rows have no say in the order of the train rows.
+    generators = [np.random.default_rng([task, split.code]) for split in plan.splits]
+    rows_sent = 0
     for block in blocks:
-        sides, packed = plan.split.assign(block), plan.packer.pack(block)
-        for side, generator in enumerate(generators):
-            chosen = np.flatnonzero(sides == side)
-            share = plan.sample_shares[side]
-            if plan.is_thinned(side):
-                is_positive = packed[chosen, layout.LABEL] != 0
-                is_kept = is_positive | (generator.random(len(chosen)) < plan.keep_negatives)
-                share *= len(chosen) / max(is_kept.sum(), 1)
-                chosen = chosen[is_kept]
-            draws = generator.random(len(chosen))
-            places = draws
-            if plan.is_grouped(side):
-                # A group's rows lie together, so that its AUC needs no memory of other groups.
-                groups = layout.groups(packed)[chosen]
-                places = np.where(groups != 0, to_unit(groups), draws)
-            if len(sampled := np.flatnonzero(draws < share)):
-                sample = _sample(plan, side, block, packed, chosen[sampled])
-                yield pa.record_batch([[side], [task], [sent], [draws[sampled].tobytes()], [sample]], schema=_RUNS)
-            order = np.argsort(places, kind="stable")
-            chosen, places = chosen[order], places[order]
-            targets = plan.first_target(side) + (places * plan.files[side]).astype(np.int32)
-            yield from _runs(packed, chosen, places, targets, task, sent)
-            sent += len(chosen)
+        codes = plan.split.assign(block)
+        packed = packer.pack(block)
+        for split, generator in zip(plan.splits, generators, strict=True):
+            sender = Sender(task, rows_sent)
+            indices = np.flatnonzero(codes == split.code)
+            sample_share = split.sample_share
+            if split.drops_negatives:
+                kept = _drop_negatives(packer, packed, indices, split.keep_negatives, generator)
+                sample_share *= len(indices) / max(len(kept), 1)
+                indices = kept
+
+            draws = generator.random(len(indices))
+            is_sampled = draws < sample_share
+            if is_sampled.any():
+                sample = _raw_sample(packer, split, block, packed, indices[is_sampled])
+                yield shuffle.send_table(sample, draws[is_sampled], split.sample_partition, sender)
+
+            sort_keys = draws
+            if split.keeps_groups_together:
+                # A group's rows then lie together, so that its AUC needs no memory of other groups.
+                groups = packer.layout.groups(packed)[indices]
+                sort_keys = np.where(groups != 0, to_unit(groups), draws)
+            yield from _send_to_files(split, packed, indices, sort_keys, sender)
+            rows_sent += len(indices)
 
 
-def _sample(plan: _Plan, side: int, block: pa.Table, packed: Packed, rows: NDArray[np.intp]) -> bytes:
-    """The raw values of some rows. Unless those will be their split's first rows, their packed form goes with them."""
-    raw = block.select(plan.packer.fields).take(rows)
-    if plan.is_grouped(side) or plan.is_thinned(side):
-        raw = raw.append_column(SAMPLE_ROW, _as_binary(packed[rows], np.arange(len(rows) + 1)))
-    return _serialise(raw)
+def _drop_negatives(
+    packer: Packer, packed: Packed, indices: Indices, keep_share: float, generator: np.random.Generator
+) -> Indices:
+    """Return the indices of the main task's positive rows, and of a random share of the others."""
+    is_positive = packer.task.positives(packed.view(np.float32)[indices, packer.layout.LABEL])
+    is_drawn = generator.random(len(indices)) < keep_share
+    return indices[is_positive | is_drawn]
 
 
-def _runs(
-    packed: Packed,
-    chosen: NDArray[np.intp],
-    places: NDArray[np.float64],
-    targets: NDArray[np.int32],
-    task: int,
-    sent: int,
-) -> Batches:
-    step = max(1, RUN_BYTES // packed[0].nbytes)
-    for start in range(0, len(chosen), step):
-        part = slice(start, start + step)
-        bounds = np.flatnonzero(np.diff(targets[part], prepend=-1, append=-1))
-        columns = [
-            targets[part][bounds[:-1]],
-            np.full(len(bounds) - 1, task),
-            sent + start + bounds[:-1],
-            _as_binary(places[part], bounds),
-            _as_binary(packed[chosen[part]], bounds),
-        ]
-        yield pa.record_batch(columns, names=_RUNS.names).cast(_RUNS)
+def _raw_sample(packer: Packer, split: _SplitPlan, block: pa.Table, packed: Packed, indices: Indices) -> pa.Table:
+    raw = block.select(packer.fields).take(indices)
+    if split.sample_is_first_rows:
+        return raw
+    every_row = np.arange(len(indices) + 1)
+    return raw.append_column(PACKED_ROW, shuffle.as_binary(packed[indices], every_row))
 
 
-def _as_binary(rows: NDArray[Any], bounds: NDArray[np.intp]) -> pa.Array:
-    """One value for each run of rows between `bounds`, without a copy."""
-    offsets = pa.py_buffer((bounds * rows.strides[0]).astype(np.int32))
-    return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, offsets, pa.py_buffer(rows)])
+def _send_to_files(split: _SplitPlan, packed: Packed, indices: Indices, sort_keys: SortKeys, sender: Sender) -> Batches:
+    # Sorted rows make long runs, because all rows for one partition are neighbours.
+    order = np.argsort(sort_keys, kind="stable")
+    sorted_keys = sort_keys[order]
+    partitions = split.file_partitions.start + (sorted_keys * len(split.file_partitions)).astype(np.int32)
+    return shuffle.send_rows(packed, indices[order], sorted_keys, partitions, sender)
 
 
-@dataclass(frozen=True)
-class _Run:
-    """Rows that one task sent to one target together."""
-
-    target: int
-    sender: tuple[int, int]  # the task, and the rows that it had sent before
-    places: NDArray[np.float64]
-    content: pa.Buffer
-
-
-def _received(batches: Batches) -> Iterator[_Run]:
-    for batch in batches:
-        for target, task, sent, places, rows in zip(*batch.columns, strict=True):
-            sender = (task.as_py(), sent.as_py())
-            yield _Run(target.as_py(), sender, np.frombuffer(places.as_py(), np.float64), rows.as_buffer())
-
-
-def _write(plan: _Plan, batches: Batches) -> Batches:
-    runs = _received(batches)
-    if (first := next(runs, None)) is None:
+def _write_partition(plan: _Plan, batches: Batches) -> Batches:
+    """Run in each task after the shuffle: write a sample or some files, and yield a record for each file."""
+    received = shuffle.receive(batches)
+    first_run = next(received, None)
+    if first_run is None:
         return
-    if first.target < len(SPLITS):
-        _write_sample(plan, [first, *runs])
-        return
-    side = max(side for side in range(len(SPLITS)) if plan.first_target(side) <= first.target)
-    with ExitStack() as scratch:
-        rows, order = _hold_rows(plan, chain([first], runs), scratch)
-        parts = 1 if rows.nbytes <= 2 * plan.file_bytes else min(math.ceil(rows.nbytes / plan.file_bytes), len(rows))
-        for part, chosen in enumerate(np.array_split(order, parts)):
-            number = part * plan.files[side] + first.target - plan.first_target(side)
-            written = write_shard_file(plan.table, SPLITS[side], number, rows[chosen])
-            yield pa.record_batch({"target": [first.target], "part": [part], "file": [json.dumps(asdict(written))]})
+    partition = first_run.partition
+    runs = chain([first_run], received)
+    for split in plan.splits:
+        if partition == split.sample_partition:
+            write_raw_sample(plan.table, split.name, shuffle.sorted_table(list(runs), MAX_SAMPLE_ROWS))
+        elif partition in split.file_partitions:
+            yield from _write_files(plan, split, partition, runs)
 
 
-def _hold_rows(plan: _Plan, runs: Iterable[_Run], scratch: ExitStack) -> tuple[Packed, NDArray[np.intp]]:
-    """The rows as they arrived, and their order. Past two files' worth, they wait on local disk, not in memory."""
-    senders, places, contents = [], [], []
-    held_bytes = 0
-    spill = None
-    for run in runs:
-        senders.append(run.sender)
-        places.append(run.places)
-        contents.append(run.content)
-        held_bytes += run.content.size
-        if held_bytes > 2 * plan.file_bytes:
-            spill = spill or scratch.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            spill.writelines(contents)
-            contents.clear()
-    if spill:
-        spill.flush()
-        words = np.asarray(np.memmap(spill, np.int32, mode="r"))
-    else:
-        words = np.concatenate([np.frombuffer(content, np.int32) for content in contents])
-    return words.reshape(-1, plan.packer.layout.words), _order(senders, places)
-
-
-def _order(senders: list[tuple[int, int]], places: list[NDArray[np.float64]]) -> NDArray[np.intp]:
-    """Rows by their places, and ties by sender: runs arrive in any order, and a retry must write the same file."""
-    bounds = np.cumsum([0, *map(len, places)])
-    by_sender = sorted(range(len(senders)), key=senders.__getitem__)
-    rows = np.concatenate([np.arange(bounds[run], bounds[run + 1]) for run in by_sender])
-    return rows[np.argsort(np.concatenate(places)[rows], kind="stable")]
-
-
-def _write_sample(plan: _Plan, runs: list[_Run]) -> None:
-    raw = pa.concat_tables(pa.ipc.open_stream(run.content).read_all() for run in runs)
-    order = _order([run.sender for run in runs], [run.places for run in runs])
-    with storage.writing(raw_sample_path(plan.table, SPLITS[runs[0].target])) as file:
-        pq.write_table(raw.take(order[: 2 * SAMPLE_ROWS]), file, compression="zstd", write_page_checksum=True)
-
-
-def _serialise(rows: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_table(rows)
-    return bytes(sink.getvalue())
+def _write_files(plan: _Plan, split: _SplitPlan, partition: int, runs: Iterable[Run]) -> Batches:
+    layout = plan.packer.layout
+    with shuffle.collected_rows(runs, layout.words, memory_bytes=plan.max_file_bytes) as (rows, order):
+        pieces = 1
+        if rows.nbytes > plan.max_file_bytes:
+            pieces = min(math.ceil(rows.nbytes / plan.file_bytes), len(rows))
+        for piece, indices in enumerate(np.array_split(order, pieces)):
+            # No other partition of this split can arrive at the same number.
+            number = piece * len(split.file_partitions) + split.file_partitions.index(partition)
+            file = write_shard_file(plan.table, split.name, number, rows[indices], layout=layout)
+            yield pa.record_batch({"partition": [partition], "piece": [piece], "file": [file.to_json()]})

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 
 from fieldwise.config.settings import TimeRange
 from fieldwise.data.columns import Column
-from fieldwise.data.split import in_range
+from fieldwise.data.times import in_range
 from fieldwise.stats.summary import POINTS, Summary, SummaryTree
 from pipelines.spark.gather import gather, result_budget
 from pipelines.spark.scan import Batches, Table

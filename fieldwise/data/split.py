@@ -1,35 +1,39 @@
 """Which of train, valid and test each row belongs to."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fieldwise.config.loading import Config
-from fieldwise.config.settings import Moment, SplitSettings, TimeRange
-from fieldwise.data.columns import Column, is_text, refuse_values, to_choices, to_numbers
+from fieldwise.config.settings import SplitSettings
+from fieldwise.data.columns import Column, to_choices
 from fieldwise.data.field_plan import is_row_number
 from fieldwise.data.hashing import hash_rows, hash_tokens, hash_values, to_unit
+from fieldwise.data.split_description import ColumnSplit, HashSplit, SplitDescription, TimeSplit, WindowSplit
+from fieldwise.data.times import boundaries_passed, parse_times  # noqa: F401  # TRANSITIONAL: parse_times
 from fieldwise.data.window import Window
-from fieldwise.errors import InputError
-from fieldwise.shards.table import SPLITS
 
-TRAIN, VALID, TEST = range(3)
+# A split's code is its position in `SPLITS`.
+SPLITS = ("train", "valid", "test")
+TRAIN, VALID, TEST = range(len(SPLITS))
+
+# A small table's splits miss their shares by chance, so this many rows too many or too few are never reported.
+SLACK_ROWS = 20
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Split:
+    """A rule that assigns rows to splits: by a window of days, a column, a time or a hash."""
+
     settings: SplitSettings
-    columns: list[str]
-    by_contents: bool = False
+    columns: list[str]  # those that the rule reads
+    by_contents: bool = False  # whether the hash is of the whole row, for want of a key
     window: Window | None = None
 
     @classmethod
@@ -40,31 +44,68 @@ class Split:
 
     @classmethod
     def undated(cls, split: SplitSettings, key: list[str], label: str, source_columns: Sequence[str]) -> Self:
-        if named := split.column or split.time:
-            return cls(split, [named])
-        if keys := split.hash or key:
-            return cls(split, keys)
-        return cls(split, contents_of(source_columns, label), by_contents=True)
+        """Return the rule of a config that has no window."""
+        named_column = split.column or split.time
+        if named_column:
+            return cls(split, [named_column])
+        hashed_columns = split.hash or key
+        if hashed_columns:
+            return cls(split, hashed_columns)
+        return cls(split, content_columns(source_columns, label), by_contents=True)
+
+    @classmethod
+    def from_description(cls, description: SplitDescription, label: str, source_columns: Sequence[str]) -> Self | None:
+        """Return the rule that was described, for a table with these columns.
+
+        The result is None for a window, and if the table lacks a column that the rule reads.
+        """
+        if isinstance(description, WindowSplit):
+            return None
+        if isinstance(description, HashSplit) and description.hashes_contents:
+            settings = SplitSettings(valid=description.valid, test=description.test)
+        else:
+            settings = SplitSettings.model_validate(description.to_document())
+        split = cls.undated(settings, [], label, source_columns)
+        return split if set(split.columns) <= set(source_columns) else None
+
+    @property
+    def description(self) -> SplitDescription:
+        settings = self.settings
+        if self.window:
+            return self.window.description
+        if settings.column:
+            return ColumnSplit(column=settings.column)
+        if settings.time:
+            return TimeSplit.model_validate(settings.model_dump(mode="json"))
+        hashed = "all columns but the label" if self.by_contents else self.columns
+        return HashSplit(hash=hashed, valid=settings.valid, test=settings.test)
+
+    def describe(self) -> dict[str, Any]:  # TRANSITIONAL
+        return self.description.to_document()
 
     @property
     def by_hash(self) -> bool:
         return self.settings.by_hash and not self.window
 
     @property
-    def wanted(self) -> Collection[str]:
+    def wanted(self) -> list[str]:
         """The splits that should have rows."""
         if self.window:
-            return set(self.window.splits.values())
-        has_test = self.settings.test_from is not None if self.settings.time else self.settings.test > 0
-        return SPLITS if has_test else SPLITS[:TEST]
+            has_test = self.window.settings.test_days > 0
+        elif self.settings.time:
+            has_test = self.settings.test_from is not None
+        else:
+            has_test = self.settings.test > 0
+        return ["train", "valid", "test"] if has_test else ["train", "valid"]
 
     def check_shares(self, rows: Mapping[str, int]) -> None:
-        """A hash of few distinct keys cannot give the shares that were asked for."""
-        split, total = self.settings, sum(rows.values())
+        """Warn if a hash missed the share of a split by more than half, as a hash of few distinct keys can."""
         if not self.by_hash:
             return
-        for name, share in (("valid", split.valid), ("test", split.test)):
-            if abs(rows[name] - share * total) > share * total / 2 + 20:
+        total = sum(rows.values())
+        for name, share in (("valid", self.settings.valid), ("test", self.settings.test)):
+            expected_rows = share * total
+            if abs(rows[name] - expected_rows) > expected_rows / 2 + SLACK_ROWS:
                 log.warning(
                     "The %s split has %.0f%% of the rows, not %.0f%%: what is hashed has few distinct values. "
                     "Set `key` or `split.hash` to a column with many.",
@@ -73,82 +114,42 @@ class Split:
                     100 * share,
                 )
 
-    def describe(self) -> dict[str, Any]:
-        split = self.settings
-        if self.window:
-            return self.window.describe()
-        if not split.by_hash:
-            return split.model_dump(mode="json", exclude={"hash", "valid", "test"}, exclude_none=True)
-        return {
-            "hash": "all columns but the label" if self.by_contents else self.columns,
-            "valid": split.valid,
-            "test": split.test,
-        }
-
     def assign(self, columns: Mapping[str, Column]) -> NDArray[np.int8]:
-        """`TRAIN`, `VALID` or `TEST` for each row."""
-        split = self.settings
-        if window := self.window:
-            days, times = window.splits.items(), columns[window.settings.time]
-            valid, test = (window.is_in([day for day, own in days if own == name], times) for name in SPLITS[VALID:])
-            return np.asarray(VALID * valid + TEST * test, np.int8)
-        if split.column:
-            sides = {name: code for code, name in enumerate(SPLITS)}
-            remedy = "Recode them, or leave them out with `source.where`."
-            return to_choices(columns[split.column], split.column, sides, remedy).astype(np.int8)
-        if split.time:
-            return _starts_passed(columns[split.time], split.time, [split.valid_from, split.test_from])
-        positions = to_unit(hash_rows(columns, self.columns, hash_values if self.by_contents else hash_tokens))
-        return np.searchsorted([1 - split.test - split.valid, 1 - split.test], positions, side="right").astype(np.int8)
+        """Return `TRAIN`, `VALID` or `TEST` for each row."""
+        settings = self.settings
+        if self.window:
+            return _assign_by_day(self.window, columns[self.window.settings.time])
+        if settings.column:
+            return _assign_by_name(columns[settings.column], settings.column)
+        if settings.time:
+            return boundaries_passed(columns[settings.time], settings.time, [settings.valid_from, settings.test_from])
+        return self._assign_by_hash(columns)
+
+    def _assign_by_hash(self, columns: Mapping[str, Column]) -> NDArray[np.int8]:
+        hash_column = hash_values if self.by_contents else hash_tokens
+        positions = to_unit(hash_rows(columns, self.columns, hash_column))
+        test_start = 1 - self.settings.test
+        valid_start = test_start - self.settings.valid
+        return np.searchsorted([valid_start, test_start], positions, side="right").astype(np.int8)
 
 
-def contents_of(columns: Sequence[str], label: str) -> list[str]:
-    """Every column, so that the choice of fields moves no row; but not the label, which must not decide a side."""
+def content_columns(columns: Sequence[str], label: str) -> list[str]:
+    """Return the columns to hash for a table without a key.
+
+    All columns count, so that the choice of fields moves no row. The label does not, since it must not decide a row's
+    split, and neither does a saved row number.
+    """
     return [name for name in columns if name != label and not is_row_number(name)]
 
 
-def in_range(period: TimeRange, times: Column) -> NDArray[np.bool_]:
-    return np.asarray(_starts_passed(times, period.column, [period.since, period.until]) == (period.since is not None))
+def _assign_by_day(window: Window, times: Column) -> NDArray[np.int8]:
+    codes = np.full(len(times), TRAIN, np.int8)
+    codes[window.is_in(window.days_in("valid"), times)] = VALID
+    codes[window.is_in(window.days_in("test"), times)] = TEST
+    return codes
 
 
-def _starts_passed(times: Column, name: str, starts: Sequence[Moment]) -> NDArray[np.int8]:
-    """How many of the given starts lie at or before each time."""
-    given = [start if isinstance(start, float) else _microseconds(start) for start in starts if start is not None]
-    positions = _read_times(times, name, as_numbers=isinstance(given[0], float))
-    return np.searchsorted(given, positions, side="right").astype(np.int8)
-
-
-def _microseconds(moment: datetime) -> int:
-    return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
-
-
-def _read_times(column: Column, name: str, as_numbers: bool) -> NDArray[Any]:
-    if as_numbers and not pa.types.is_temporal(column.type):
-        times = pa.array(to_numbers(column, name), from_pandas=True)
-    elif not as_numbers and is_text(column):
-        times = parse_times(column, name)
-    elif not as_numbers and pa.types.is_temporal(column.type):
-        times = column.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64())
-    else:
-        raise InputError(
-            f"The time column {name!r} holds {column.type}. Write its boundaries, such as `valid_from`, as "
-            f"{'dates, such as 2026-01-08' if as_numbers else 'numbers in the unit of that column'}."
-        )
-    if times.null_count:
-        refuse_values(name, column, times.is_null(), "have no time", "Leave them out with `source.where`.")
-    return times.to_numpy(zero_copy_only=False)
-
-
-def parse_times(column: Column, name: str) -> Column:
-    """ISO dates and times as microseconds. One without an offset is in UTC."""
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d)$", r"\1T00")
-    text = pc.replace_substring_regex(text, r"^(.{11}[0-9:.]+)( UTC)?$", r"\1Z")
-    text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
-    remedy = "Write times as 2026-01-08 or 2026-01-08T09:30:00Z. If they are numbers, so must the boundaries be."
-    if pc.any(bad := pc.invert(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d[T ]\d\d"))).as_py():
-        refuse_values(name, column, bad, "are no ISO times", remedy)
-    try:
-        return text.cast(pa.timestamp("us", "UTC")).cast(pa.int64())
-    except pa.ArrowInvalid as error:
-        raise InputError(f"Column {name!r} holds a value that is no ISO time ({error}). {remedy}") from None
+def _assign_by_name(column: Column, name: str) -> NDArray[np.int8]:
+    codes = {split: code for code, split in enumerate(SPLITS)}
+    remedy = "Recode them, or leave them out with `source.where`."
+    return to_choices(column, name, codes, remedy).astype(np.int8)

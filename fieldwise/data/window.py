@@ -15,79 +15,119 @@ from numpy.typing import NDArray
 
 from fieldwise.config.settings import WindowSettings
 from fieldwise.data.columns import Column
+from fieldwise.data.split_description import WindowSplit
+from fieldwise.data.times import microseconds, to_microseconds
 from fieldwise.errors import InputError, NotReadyError, listing
 
-EPOCH = date(1970, 1, 1)
-DATE_TEXT = r"^\d{4}-\d\d-\d\d$"
+_FIRST_DAY = date(1970, 1, 1)
+
+
+def day_number(day: date) -> int:
+    """Return the days since 1970, which is how arrays hold a day."""
+    return (day - _FIRST_DAY).days
+
+
+def day_from_number(number: int) -> date:
+    return _FIRST_DAY + timedelta(days=number)
 
 
 @dataclass(frozen=True)
 class Window:
+    """The days before a run's date. The newest are held out, and the others are trained on."""
+
     settings: WindowSettings
 
     @cached_property
     def calendar(self) -> list[date]:
-        """Every day, the oldest first, skipped or not."""
-        own = self.settings
-        length = own.days + own.valid_days + own.test_days
-        return [own.date - timedelta(own.label_delay_days + back) for back in range(length, 0, -1)]
+        """Every day of the window, skipped or not, the oldest first."""
+        settings = self.settings
+        length = settings.days + settings.valid_days + settings.test_days
+        first = settings.date - timedelta(days=settings.label_delay_days + length)
+        return [first + timedelta(days=offset) for offset in range(length)]
 
     @cached_property
     def splits(self) -> dict[date, str]:
-        """The days that are used. The newest of them are held out."""
-        own = self.settings
-        used = [day for day in self.calendar if day not in own.skip and day >= (own.since or day)]
-        held_out = ["valid"] * own.valid_days + ["test"] * own.test_days
-        if len(used) <= len(held_out):
+        """The split of each day that is used, the oldest first."""
+        settings = self.settings
+        since = settings.since or date.min
+        used = [day for day in self.calendar if day >= since and day not in settings.skip]
+        train_days = len(used) - settings.valid_days - settings.test_days
+        if train_days < 1:
             raise InputError(
                 "`window.skip` and `window.since` leave no day to train on. Change them, or run a later date."
             )
-        return dict(zip(used, ["train"] * (len(used) - len(held_out)) + held_out, strict=True))
+        splits = ["train"] * train_days + ["valid"] * settings.valid_days + ["test"] * settings.test_days
+        return dict(zip(used, splits, strict=True))
+
+    def days_in(self, split: str) -> list[date]:
+        return [day for day, name in self.splits.items() if name == split]
 
     def start(self, day: date) -> datetime:
-        """In UTC. A day may last 23 or 25 hours."""
+        """Return the moment, in UTC, at which a day begins in the window's zone. A day may last 23 or 25 hours."""
         return datetime.combine(day, time(), ZoneInfo(self.settings.zone)).astimezone(UTC)
 
     def days_of(self, times: Column) -> NDArray[np.int64]:
-        """Each row's day, counted from `EPOCH`; any other number for a row outside the window.
+        """Return each row's `day_number`. A row outside the window gets that of some day outside the window.
 
         A date is its own day in any zone. A time without a zone is in UTC.
         """
         if pa.types.is_timestamp(times.type):
-            bounds = [*self.calendar, self.calendar[-1] + timedelta(1)]
-            starts = [round(self.start(day).timestamp()) * 1_000_000 for day in bounds]
-            moments = times.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64()).fill_null(starts[-1])
-            return np.searchsorted(starts, moments.to_numpy(), side="right") - 1 + (bounds[0] - EPOCH).days
-        known = pa.array(self.calendar).cast(times.type)
-        return np.asarray(pc.index_in(times, known).fill_null(-1).to_numpy() + (self.calendar[0] - EPOCH).days)
+            day_after = self.calendar[-1] + timedelta(days=1)
+            starts = [microseconds(self.start(day)) for day in [*self.calendar, day_after]]
+            moments = to_microseconds(times).fill_null(starts[-1]).to_numpy()
+            positions = np.searchsorted(starts, moments, side="right") - 1
+        else:
+            calendar = pa.array(self.calendar).cast(times.type)
+            positions = pc.index_in(times, calendar).fill_null(-1).to_numpy()
+        return np.asarray(positions + day_number(self.calendar[0]))
 
     def is_in(self, days: Collection[date], times: Column) -> NDArray[np.bool_]:
-        return np.isin(self.days_of(times), [(day - EPOCH).days for day in days])
+        """Tell for each row whether it falls on one of these days."""
+        return np.isin(self.days_of(times), [day_number(day) for day in days])
 
     def check_over(self) -> None:
-        own = self.settings
-        if datetime.now(UTC) < self.start(own.date):
+        """Refuse a window whose last day has not ended, or whose labels may still change."""
+        settings = self.settings
+        if datetime.now(UTC) < self.start(settings.date):
             raise NotReadyError(
-                f"{own.date} has not begun in {own.zone}, so the labels of {self.calendar[-1]} are not final yet."
+                f"{settings.date} has not begun in {settings.zone}, so the labels of {self.calendar[-1]} are not "
+                "final yet."
             )
 
     def check_arrived(self, rows: Mapping[date, int]) -> None:
-        """A table may begin within the window, but from then on it must have every day."""
-        first, newest = min(rows, default=date.max), max(self.splits)
-        last_train = max(day for day, split in self.splits.items() if split == "train")
-        if absent := [str(day) for day in self.splits if day not in rows and day >= min(first, last_train)]:
+        """Refuse a source that lacks a day, or whose newest day looks unfinished. `rows` has each day's count.
+
+        A table may begin within the window, but from then on it must have every day.
+        """
+        last_train_day = max(self.days_in("train"))
+        first_needed = min([*rows, last_train_day])
+        absent = [str(day) for day in self.splits if day >= first_needed and day not in rows]
+        if absent:
             raise NotReadyError(
                 f"The source has no rows for {listing(absent)} yet. Run again later, or list a day that will never "
                 "come under `window.skip`."
             )
-        usual = median(count for day, count in rows.items() if day != newest)
-        if rows[newest] < self.settings.min_share * usual:
+        newest = max(self.splits)
+        usual_rows = median(count for day, count in rows.items() if day != newest)
+        if rows[newest] < self.settings.min_share * usual_rows:
             raise NotReadyError(
-                f"{newest} has {rows[newest]:,} rows so far, and a usual day {usual:,.0f}. Run again later, or lower "
-                "`window.min_share`."
+                f"{newest} has {rows[newest]:,} rows so far, and a usual day {usual_rows:,.0f}. Run again later, or "
+                "lower `window.min_share`."
             )
 
-    def describe(self) -> dict[str, Any]:
-        by_split = {split: [day for day, own in self.splits.items() if own == split] for split in self.splits.values()}
-        ranges = {split: f"{days[0]} to {days[-1]}" for split, days in by_split.items()}
-        return {"time": self.settings.time, "zone": self.settings.zone, **ranges}
+    @property
+    def description(self) -> WindowSplit:
+        return WindowSplit(
+            time=self.settings.time,
+            zone=self.settings.zone,
+            train=self._describe_days("train"),
+            valid=self._describe_days("valid"),
+            test=self._describe_days("test") if self.settings.test_days else None,
+        )
+
+    def describe(self) -> dict[str, Any]:  # TRANSITIONAL
+        return self.description.to_document()
+
+    def _describe_days(self, split: str) -> str:
+        days = self.days_in(split)
+        return f"{days[0]} to {days[-1]}"

@@ -1,4 +1,9 @@
-"""Ranking metrics from a histogram of logits. Histograms add up, and AUC is exact for logits rounded to their grid."""
+"""A binary task's metrics, from a histogram of logits.
+
+Histograms add up, so any number of rows and ranks can share one. The AUC is exact for logits rounded to its grid.
+
+The functions that take a `library` work on NumPy arrays, or on torch tensors on any device.
+"""
 
 import math
 from types import ModuleType
@@ -7,41 +12,70 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-LOGIT_RANGE = 40.0
-FINEST_RANGE = 0.5
+from fieldwise.store.records import Record
+
+LOGIT_RANGE = 40.0  # the grid reaches this far from the typical logit
+FINEST_RANGE = 0.5  # within about this distance its bins are even, and beyond it they grow
 FINE_BINS = 1 << 20
 
 Floats = NDArray[np.float64]
 
 
-# An `Array` is of the `library` that is passed beside it: NumPy, or torch on any device.
+class BinaryMetrics(Record):
+    """None stands for a metric that is undefined, as the AUC is unless both labels occur."""
+
+    rows: int
+    auc: float | None
+    logloss: float | None
+    normalized_entropy: float | None  # the log loss divided by that of predicting the mean
+    predicted_over_observed: float | None
+
+
 def logit_bins[Array: Any](offsets: Array, bins: int, library: ModuleType = np) -> Array:
-    """`offsets` are logits less the typical one. The grid is finest there, where most rows lie."""
-    position = library.asinh(offsets / FINEST_RANGE) / math.asinh(LOGIT_RANGE / FINEST_RANGE)
+    """Return the bin of each offset, which is a logit minus the typical logit. Most rows lie near 0."""
+    position = library.asinh(offsets / FINEST_RANGE) / math.asinh(LOGIT_RANGE / FINEST_RANGE)  # from -1 to 1
     return library.asarray(((position + 1) / 2 * bins).clip(0, bins - 1), dtype=library.int64)
 
 
 def row_terms[Array: Any](
     logits: Array, labels: Array, weights: Array, library: ModuleType = np
 ) -> tuple[Array, Array, Array]:
-    """What each row adds to the `rows`, `loss` and `predicted` of `metrics_of`."""
+    """Return what each row adds to the sums `rows`, `loss` and `predicted` that `histogram_metrics` takes."""
     zeros = library.zeros_like(logits)
     losses = library.logaddexp(zeros, logits) - labels * logits
     predicted = library.exp(-library.logaddexp(zeros, -logits))
     return library.ones_like(logits), weights * losses, weights * predicted
 
 
-def metrics_of(histogram: Floats, rows: float, loss: float, predicted: float) -> dict[str, Any]:
-    """None stands for a metric that is undefined, as AUC is without both labels."""
-    by_bin_negative, by_bin_positive = histogram.T
-    negative, positive = float(by_bin_negative.sum()), float(by_bin_positive.sum())
-    total, both = negative + positive, negative > 0 and positive > 0
-    ordered_pairs = float((by_bin_positive * (by_bin_negative.cumsum() - by_bin_negative / 2)).sum())
-    entropy = -sum(weight * math.log(weight / total) for weight in (negative, positive) if weight)
-    return {
-        "rows": int(rows),
-        "auc": ordered_pairs / (negative * positive) if both else None,
-        "logloss": loss / total if total else None,
-        "normalized_entropy": loss / entropy if both else None,
-        "predicted_over_observed": predicted / positive if positive else None,
-    }
+def histogram_auc(histogram: Floats) -> float | None:
+    """`histogram` is (bins, 2): the weight of the negative and of the positive rows, by increasing score."""
+    negatives, positives = histogram.T
+    negative_weight = float(negatives.sum())
+    positive_weight = float(positives.sum())
+    if not (negative_weight > 0 and positive_weight > 0):
+        return None
+    negatives_below = negatives.cumsum() - negatives / 2  # a tie counts half
+    return float((positives * negatives_below).sum()) / (negative_weight * positive_weight)
+
+
+def histogram_metrics(histogram: Floats, rows: float, loss: float, predicted: float) -> BinaryMetrics:
+    """Compute the metrics from a histogram as for `histogram_auc`, and from the sums of `row_terms`."""
+    negatives, positives = histogram.T
+    negative_weight = float(negatives.sum())
+    positive_weight = float(positives.sum())
+    total_weight = negative_weight + positive_weight
+    normalized_entropy = None
+    if negative_weight > 0 and positive_weight > 0:
+        entropy = -sum(weight * math.log(weight / total_weight) for weight in (negative_weight, positive_weight))
+        normalized_entropy = loss / entropy
+    return BinaryMetrics(
+        rows=int(rows),
+        auc=histogram_auc(histogram),
+        logloss=loss / total_weight if total_weight else None,
+        normalized_entropy=normalized_entropy,
+        predicted_over_observed=predicted / positive_weight if positive_weight else None,
+    )
+
+
+def metrics_of(histogram: Floats, rows: float, loss: float, predicted: float) -> dict[str, Any]:  # TRANSITIONAL
+    return histogram_metrics(histogram, rows, loss, predicted).model_dump()

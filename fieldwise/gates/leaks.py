@@ -1,76 +1,107 @@
-"""Whether one field alone gives the label away. `init` and the gate before training share this rule."""
+"""Measure whether one field alone gives a binary label away. `init` and the gate before training share this rule."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.gates.histogram import metrics_of
-from fieldwise.shards.table import Packed, Shards, read_row_group
+from fieldwise.gates.histogram import histogram_auc
+from fieldwise.shards.files import read_row_group
+from fieldwise.shards.layout import Packed
+from fieldwise.shards.table import Shards
 
 LEAK_AUC = 0.98
-BINS = 64
-MIN_ROWS = 20  # of each label. With fewer, only an exact copy of the label counts
-SAMPLE_ROWS = 10_000  # of each label
+CHANCE_AUC = 0.5
+LABELS = (0, 1)
+
+MIN_ROWS = 20  # of each label; with fewer, only an exact copy of the label counts as a leak
+MIN_ROWS_FOR_COPY = 5  # of each label; with fewer, nothing counts
+MAX_EDGES = 32  # from each label's rows
+ROWS_PER_EDGE = 30
+
+SAMPLE_ROWS = 10_000  # of each label, or fewer if they would have more than `SAMPLE_CELLS`
 SAMPLE_CELLS = 1 << 24
-MAX_READ_BYTES = 1 << 30  # in search of a rare label
+MAX_READ_BYTES = 1 << 30  # the search for a rare label's rows stops here
 
 
 def aucs_alone(shards: Shards) -> dict[str, float]:
-    """Each field's `auc_alone`, on a sample of the train rows as the model sees them."""
-    rows, stats = _sample_of_each_label(shards), shards.statistics
-    labels = shards.layout.labels_and_weights(rows)[0]
-    inputs, ids = shards.layout.inputs_and_ids(rows)
+    """Return each field's `auc_alone`, on a sample of the train rows as the model sees them."""
+    packed = _sample_of_each_label(shards)
+    labels, _ = shards.layout.labels_and_weights(packed)
+    stats = shards.statistics
+    inputs, ids = shards.layout.inputs_and_ids(packed)
     aucs = {name: auc_alone(inputs[:, index], labels, is_numeric=True) for index, name in enumerate(stats.numeric)}
     for index, name in enumerate(stats.categorical):
         aucs[name] = auc_alone(ids[:, index], labels, is_numeric=False)
     return aucs
 
 
+def auc_alone(values: NDArray[Any], labels: NDArray[Any], is_numeric: bool) -> float:
+    """Return the AUC of predicting the label from these values alone.
+
+    `values` are numbers with NaN for missing, or the ids of categories. The label rate of each category, or of each
+    bin of numbers, is learnt on half of the rows and measured on the other half, so chance cannot raise the AUC.
+    """
+    values = np.nan_to_num(values, nan=-np.inf)
+    rarer_label_rows = min(labels.sum(), (1 - labels).sum())
+    if rarer_label_rows < MIN_ROWS:
+        is_leak = rarer_label_rows >= MIN_ROWS_FOR_COPY and _is_copy_of_label(values, labels)
+        return 1.0 if is_leak else CHANCE_AUC
+
+    bins = _numeric_bins(values, labels) if is_numeric else _dense_ranks(values)
+    bin_count = bins.max() + 1
+    is_learnt = np.random.default_rng(0).random(len(labels)) < 0.5
+
+    # Each bin gets one extra row at the overall rate, which is then the rate of a bin without rows.
+    learnt_positives = np.bincount(bins, labels * is_learnt, bin_count)
+    learnt_rows = np.bincount(bins, is_learnt, bin_count)
+    rates = (learnt_positives + labels.mean()) / (learnt_rows + 1)
+
+    ranks = _dense_ranks(rates)[bins]
+    negatives = np.bincount(ranks, (1 - labels) * ~is_learnt, bin_count)
+    positives = np.bincount(ranks, labels * ~is_learnt, bin_count)
+    histogram = np.stack([negatives, positives], axis=1, dtype=np.float64)
+    return histogram_auc(histogram) or CHANCE_AUC
+
+
 def _sample_of_each_label(shards: Shards) -> Packed:
-    """AUC does not depend on the labels' shares, so a rare label can have as many rows as the other."""
-    wanted = dict.fromkeys((0, 1), min(SAMPLE_ROWS, SAMPLE_CELLS // shards.layout.words))
-    parts = [np.empty((0, shards.layout.words), np.int32)]
+    """Read equally many train rows of each label, as far as there are any. The AUC does not depend on their shares."""
+    layout = shards.layout
+    rows_wanted = dict.fromkeys(LABELS, min(SAMPLE_ROWS, SAMPLE_CELLS // layout.words))
+    parts = [layout.no_rows()]
     bytes_read = 0
     for group in shards.row_groups("train"):
-        if bytes_read > MAX_READ_BYTES or not any(wanted.values()):
+        if bytes_read > MAX_READ_BYTES or not any(rows_wanted.values()):
             break
-        rows = read_row_group(group)
-        labels = shards.layout.labels_and_weights(rows)[0]
+        packed = read_row_group(group)
         bytes_read += group.bytes
-        for label in wanted:
-            parts.append(rows[np.flatnonzero(labels == label)[: wanted[label]]])
-            wanted[label] -= len(parts[-1])
+        labels, _ = layout.labels_and_weights(packed)
+        for label in LABELS:
+            indices = np.flatnonzero(labels == label)[: rows_wanted[label]]
+            parts.append(packed[indices])
+            rows_wanted[label] -= len(indices)
     return np.concatenate(parts)
 
 
-def auc_alone(values: NDArray[Any], labels: NDArray[Any], is_numeric: bool) -> float:
-    """Learn each value's label rate on half of the rows, and return its AUC on the others. Chance cannot raise that.
-
-    `values` are numbers with NaN for missing, or the ids of categories.
-    """
-    values = np.nan_to_num(values, nan=-np.inf)
-    fewest = min(labels.sum(), (1 - labels).sum())
-    if fewest < MIN_ROWS:
-        distinct, groups = np.unique(values, return_inverse=True)
-        is_copy = len(distinct) == len(np.unique(2 * groups + labels)) == 2
-        return 1.0 if is_copy and fewest >= 5 else 0.5
-
-    groups = _bins(values, labels) if is_numeric else np.unique(values, return_inverse=True)[1]
-    size = groups.max() + 1
-    is_learnt = np.random.default_rng(0).random(len(labels)) < 0.5
-    positives = np.bincount(groups, labels * is_learnt, size)
-    rates = (positives + labels.mean()) / (np.bincount(groups, is_learnt, size) + 1)
-    ranks = np.unique(rates, return_inverse=True)[1][groups]
-    histogram = np.stack([np.bincount(ranks, rows * ~is_learnt, size) for rows in (1 - labels, labels)], axis=1)
-    return float(metrics_of(histogram.astype(np.float64), 0, 0, 0)["auc"] or 0.5)
+def _is_copy_of_label(values: NDArray[Any], labels: NDArray[Any]) -> bool:
+    """Tell whether there are two distinct values, and each occurs with one label only."""
+    distinct, indices = np.unique(values, return_inverse=True)
+    pairs = np.unique(len(LABELS) * indices + labels)
+    return len(distinct) == 2 and len(pairs) == 2
 
 
-def _bins(values: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.intp]:
-    """From each label's own quantiles, so that a rare label is resolved too. An edge is a bin to itself."""
+def _dense_ranks(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Number the distinct values in increasing order, and return each value's number."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _numeric_bins(values: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.intp]:
+    """Return each value's bin. The edges are each label's own quantiles, so that a rare label is resolved too."""
     edges = np.empty(0)
-    for label in (0, 1):
-        of_label = values[labels == label]
-        shares = np.linspace(0, 1, min(BINS // 2, 2 + len(of_label) // 30))
-        edges = np.union1d(edges, np.quantile(of_label, shares, method="lower"))
-    return np.asarray(np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right"))
+    for label in LABELS:
+        label_values = values[labels == label]
+        edge_count = min(MAX_EDGES, 2 + len(label_values) // ROWS_PER_EDGE)
+        quantiles = np.quantile(label_values, np.linspace(0, 1, edge_count), method="lower")
+        edges = np.union1d(edges, quantiles)
+    # The sum of both searches gives a value that equals an edge a bin to itself.
+    return np.asarray(np.searchsorted(edges, values, side="left") + np.searchsorted(edges, values, side="right"))

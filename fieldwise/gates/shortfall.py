@@ -4,22 +4,33 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from fieldwise.config.settings import GateSettings
+from fieldwise.gates.comparison import LEVEL, METRICS  # noqa: F401  # TRANSITIONAL: LEVEL
 from fieldwise.gates.paired import Difference
 from fieldwise.store.releases import Release
 
-# Two metrics are tested every night, each alone and as a sum, and a model as good as the last should pass them all.
-LEVEL = 0.99
-METRICS = ("auc", "logloss")
+
+class _Metrics(dict[str, Any]):  # TRANSITIONAL
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def value_of(self, name: str) -> Any:
+        return self[name]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison:  # TRANSITIONAL
     """The candidate and a release on the same rows."""
 
     candidate: dict[str, Any]
     current: dict[str, Any]
     differences: dict[str, Difference]  # by metric, the candidate's less the release's
     lost_fields: list[str]  # the release's fields that the rows lacked
+
+    def __post_init__(self) -> None:
+        vars(self).update(candidate=_Metrics(self.candidate), current=_Metrics(self.current))
 
     def loss(self, metric: str) -> Difference:
         """Positive if the candidate is worse: the drop in AUC, or the rise in log loss as a share of it."""
@@ -52,7 +63,7 @@ def open_shortfall(release: Release, metric: str, settings: GateSettings) -> Sho
     return shortfall if shortfall.limit <= (given_limit(settings, metric) or 0) else None
 
 
-def shortfall_after(comparison: Comparison, current: Release, settings: GateSettings) -> dict[str, dict[str, Any]]:
+def shortfall_after(comparison: Any, current: Release, settings: GateSettings) -> dict[str, dict[str, Any]]:
     """What the candidate's release records. A series ends once gains have made up for its losses."""
     recorded = {}
     for metric in METRICS:

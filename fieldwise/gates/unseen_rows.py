@@ -1,59 +1,76 @@
-"""Which validation rows the current model was not trained on, and two models' scores of them."""
+"""Find out whether validation rows are new to the current model, and score them with two models."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from fieldwise.config.settings import SplitSettings
 from fieldwise.data.hashing import hash_rows, hash_values
-from fieldwise.data.split import Split, contents_of
+from fieldwise.data.split import Split
+from fieldwise.data.split_description import SplitDescription
 from fieldwise.errors import InputError
 from fieldwise.gates.histogram import Floats
 from fieldwise.serving.scorer import Scorer
 from fieldwise.shards.samples import Samples
 
+# One record for each row that both models scored.
 SCORED = pa.schema(
-    [(name, pa.float64()) for name in ("label", "weight", "candidate", "current")]
-    + [("digest", pa.int64()), ("refusal", pa.string())]  # a row with a refusal holds nothing else
+    [
+        ("label", pa.float64()),
+        ("weight", pa.float64()),
+        ("candidate", pa.float64()),
+        ("current", pa.float64()),
+        ("digest", pa.int64()),  # a hash of the current model's fields
+        ("refusal", pa.string()),  # why the current model could not score some rows; the other columns are then null
+    ]
 )
-MAX_OVERLAP = 0.05
-LEAST_MATCHES = 20
+
+MAX_OVERLAP = 0.05  # the share of the rows that a model may have been trained on
+MIN_MATCHES = 5  # fewer matches than this may be chance
+MIN_EXPECTED_MATCHES = 20  # if a complete overlap would give fewer matches than this, the test proves nothing
 
 
 def split_of(origin: Mapping[str, Any], columns: Sequence[str]) -> Split | None:
-    """The split that a model without a window was trained with, for a table of these columns.
+    """Return the split that a model was trained with, for a table of these columns.
 
-    `origin` is that of its statistics. None if they do not tell, or if the table lacks a column for it.
+    `origin` is that of the model's statistics. The result is None if they record no split or a window, and if the
+    table lacks a column that the split reads.
     """
-    described = dict(origin.get("split") or {})
-    if not described or "zone" in described:
+    if not isinstance(origin, Mapping):  # TRANSITIONAL
+        origin = origin.to_document()
+    if not origin.get("split"):
         return None
-    if isinstance(described.get("hash"), str):
-        del described["hash"]
-        return Split(SplitSettings(**described), contents_of(columns, origin["label"]), by_contents=True)
-    split = Split.undated(SplitSettings(**described), [], origin["label"], columns)
-    return split if set(split.columns) <= set(columns) else None
+    return Split.from_description(
+        TypeAdapter(SplitDescription).validate_python(origin["split"]), origin["label"], columns
+    )
 
 
 def score_pair(rows: pa.Table, labels: Floats, weights: Floats, candidate: Scorer, current: Scorer) -> pa.RecordBatch:
-    """As `SCORED`. A field that the rows lack counts as missing, as it would in production."""
+    """Score rows with both models, as `SCORED`. A field that the rows lack is missing, as it would be in production."""
     present = set(rows.column_names)
-    fields = {name: rows[name] if name in present else pa.nulls(len(rows), pa.string()) for name in current.fields}
+    missing = pa.nulls(len(rows), pa.string())
+    current_inputs = {name: rows[name] if name in present else missing for name in current.fields}
     try:
-        current_scores = current.predict(fields)
+        current_scores = current.predict(current_inputs)
     except InputError as refusal:
         return refused(refusal)
-    digests = row_digests(rows, [name for name in current.fields if name in present])
-    columns = [labels, weights, candidate.predict(rows), current_scores, digests, pa.nulls(len(rows))]
-    return pa.record_batch(columns, names=SCORED.names).cast(SCORED)
+    columns = {
+        "label": labels,
+        "weight": weights,
+        "candidate": candidate.predict(rows),
+        "current": current_scores,
+        "digest": row_digests(rows, [name for name in current.fields if name in present]),
+        "refusal": pa.nulls(len(rows)),
+    }
+    return pa.record_batch(columns).cast(SCORED)
 
 
 def refused(refusal: InputError) -> pa.RecordBatch:
-    """For rows that the current model cannot read. That is no fault of the candidate, so it is not raised."""
+    """Record that the current model cannot read some rows. That is no fault of the candidate, so it is not raised."""
     return pa.RecordBatch.from_pylist([{"refusal": str(refusal)}], SCORED)
 
 
@@ -62,19 +79,25 @@ class Overlap:
     """Whether some rows were among a model's train rows, as far as its sample of those can tell."""
 
     is_found: bool
-    is_detectable: bool  # whether it would have been found
+    is_detectable: bool  # whether an overlap would have been found
 
     @classmethod
-    def of(cls, digests: NDArray[np.int64], samples: Samples, fields: Sequence[str]) -> "Overlap":
-        """`digests` are the rows', over `fields`."""
-        trained = row_digests(samples.train.rows, fields)
-        sampled_share = len(trained) / samples.shards.rows["train"]
-        matches = np.isin(digests, trained)
+    def of(cls, digests: NDArray[np.int64], samples: Samples, fields: Sequence[str]) -> Self:
+        """Look for rows, given as their `row_digests` over `fields`, in a model's sample of its train rows."""
+        train_digests = row_digests(samples.train.rows, fields)
+        sampled_share = len(train_digests) / samples.shards.rows["train"]
+        is_match = np.isin(digests, train_digests)
         # Rows can be equal by chance. The model's own validation rows show how often.
-        by_chance = np.isin(row_digests(samples.valid.rows, fields), trained).mean()
-        is_found = matches.mean() - 2 * by_chance > MAX_OVERLAP * sampled_share and matches.sum() >= 5
-        return cls(bool(is_found), bool(fields) and sampled_share * len(digests) >= LEAST_MATCHES)
+        chance_share = np.isin(row_digests(samples.valid.rows, fields), train_digests).mean()
+        excess_share = is_match.mean() - 2 * chance_share
+        return cls(
+            is_found=bool(excess_share > MAX_OVERLAP * sampled_share and is_match.sum() >= MIN_MATCHES),
+            is_detectable=bool(fields) and sampled_share * len(digests) >= MIN_EXPECTED_MATCHES,
+        )
 
 
 def row_digests(rows: pa.Table, fields: Sequence[str]) -> NDArray[np.int64]:
-    return hash_rows(rows, fields, hash_values).view(np.int64) if fields else np.zeros(len(rows), np.int64)
+    """Hash the values that each row has in these fields."""
+    if not fields:
+        return np.zeros(len(rows), np.int64)
+    return hash_rows(rows, fields, hash_values).view(np.int64)

@@ -1,19 +1,23 @@
-"""What the gates need to know of the source that shards were packed from. It is stored beside them."""
+"""What the gates need to know about the source that shards were packed from. It is stored beside the shards."""
 
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from fieldwise.store.records import Record
 
 
 class KeyCounts(NamedTuple):
+    """How often keys recur, on one day or in a whole table."""
+
     day: str | None  # None without a window
-    keys: int  # distinct ones
-    repeats: int  # rows beyond the first of each key
-    shared: int  # keys that occur in two splits
+    keys: int  # the number of distinct keys
+    repeats: int  # the rows beyond the first of each key
+    shared: int  # the keys that occur in more than one split
 
 
-class PackedFrom(BaseModel, frozen=True):
+class PackedFrom(Record):
+    """Facts that only a scan of the source can tell."""
+
     splits: list[str] = ["train", "valid"]  # those that should have rows
     keys: list[KeyCounts] = []
-    window: dict[str, Any] | None = None  # its settings
+    window: dict[str, Any] | None = None  # the config's `window` section
     days: dict[str, dict[str, Any]] = {}  # as a release records them

@@ -1,36 +1,42 @@
-"""Raw rows to the packed rows that shards hold."""
+"""Turn raw rows into the packed rows that shards hold."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fieldwise.data.columns import Column, to_weights
 from fieldwise.data.hashing import hash_tokens
-from fieldwise.data.label import Label
-from fieldwise.shards.table import Packed, RowLayout
+from fieldwise.data.tasks import Task
+from fieldwise.shards.layout import GROUP_WORDS, Block, Packed, RowLayout
+from fieldwise.shards.transposing import copy_rows, transposed  # noqa: F401  # TRANSITIONAL: transposed
 from fieldwise.stats.transform import Transform
 from fieldwise.stats.vocabulary import Vocabulary
-
-# Turning fields into rows is several times faster on pieces that fit the cache.
-TRANSPOSE_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Packer:
+    """Everything that is needed to pack a row. It is small enough to send to every Spark task."""
+
     transform: Transform
-    label: Label
-    weight: str | None = None
-    group: str | None = None
-    slices: Sequence[Vocabulary] = ()
+    task: Task  # the main one
+    weight: str | None = None  # the column of the rows' weights
+    group: str | None = None  # the column that metrics are grouped by
+    slices: Sequence[Vocabulary] = ()  # one for each column that metrics are sliced by
+    other_tasks: Sequence[Task] = ()
 
     @property
+    def tasks(self) -> list[Task]:
+        return [self.task, *self.other_tasks]
+
+    @cached_property
     def layout(self) -> RowLayout:
-        return RowLayout(
-            len(self.transform.numeric), len(self.transform.categorical), len(self.slices), bool(self.group)
+        blocks = (
+            Block("inputs", "float32", len(self.transform.numeric)),
+            Block("ids", "int32", len(self.transform.categorical)),
         )
+        return RowLayout(blocks, slices=len(self.slices), grouped=bool(self.group), tasks=len(self.tasks))
 
     @property
     def fields(self) -> list[str]:
@@ -38,32 +44,35 @@ class Packer:
 
     @property
     def columns(self) -> list[str]:
-        others = (self.label.name, self.weight, self.group, *(vocabulary.name for vocabulary in self.slices))
-        return [*self.fields, *filter(None, others)]
+        """The source columns that `pack` reads."""
+        columns = list(self.fields)
+        for task in self.tasks:
+            columns += task.columns
+        if self.weight:
+            columns.append(self.weight)
+        if self.group:
+            columns.append(self.group)
+        return columns + [vocabulary.name for vocabulary in self.slices]
 
     def slice_values(self) -> dict[str, list[str]]:
+        """Return each slice column's values, in the order of their ids."""
         return {vocabulary.name: ["(missing)", "(other)", *vocabulary.tokens] for vocabulary in self.slices}
 
     def pack(self, columns: Mapping[str, Column]) -> Packed:
-        layout, rows = self.layout, len(columns[self.label.name])
+        layout = self.layout
+        labels = np.column_stack([task.read(columns) for task in self.tasks])
+        rows = len(labels)
         packed = np.empty((rows, layout.words), np.int32)
         floats = packed.view(np.float32)
-        floats[:, layout.LABEL] = self.label.read(columns)
-        floats[:, layout.WEIGHT] = to_weights(columns[self.weight], self.weight) if self.weight else 1
-        _copy_rows(self.transform.inputs(columns, rows), floats[:, layout.inputs])
-        _copy_rows(self.transform.ids(columns, rows), packed[:, layout.ids])
-        packed[:, layout.slice_ids] = Transform((), self.slices).ids(columns, rows)
+
+        floats[:, layout.labels] = labels
+        floats[:, layout.weight] = to_weights(columns[self.weight], self.weight) if self.weight else 1
+        packed_blocks = layout.blocks_of(packed)
+        copy_rows(self.transform.inputs(columns, rows), packed_blocks["inputs"])
+        copy_rows(self.transform.ids(columns, rows), packed_blocks["ids"])
+        for index, vocabulary in enumerate(self.slices):
+            packed[:, layout.slice_ids.start + index] = vocabulary.ids(columns[vocabulary.name])
         if self.group:
-            packed[:, layout.group] = hash_tokens(columns[self.group], self.group).view(np.int32).reshape(-1, 2)
+            hashes = hash_tokens(columns[self.group], self.group)
+            packed[:, layout.group] = hashes.view(np.int32).reshape(rows, GROUP_WORDS)
         return packed
-
-
-def transposed(rows: NDArray[Any]) -> NDArray[Any]:
-    columns = np.empty(rows.shape[::-1], rows.dtype)
-    _copy_rows(rows, columns.T)
-    return columns
-
-
-def _copy_rows(source: NDArray[np.generic], target: NDArray[np.generic]) -> None:
-    for start in range(0, len(source), TRANSPOSE_ROWS):
-        target[start : start + TRANSPOSE_ROWS] = source[start : start + TRANSPOSE_ROWS]

@@ -1,128 +1,101 @@
-"""The shard format: a Delta table of packed rows, and the manifest that lets training read it without Delta."""
+"""A table of shards: a Delta table of packed rows, and the manifest that lets training read it without Delta."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-import xxhash
-from numpy.typing import NDArray
+from pydantic import Field
 
-from fieldwise.errors import DamagedError, InputError
+from fieldwise.data.split import SPLITS
+from fieldwise.errors import InputError
+from fieldwise.shards.files import (  # noqa: F401  # TRANSITIONAL: the unused ones
+    COLUMN,
+    ROW_GROUP_BYTES,
+    RowGroup,
+    ShardFile,
+    damaged_shard,
+    read_row_group,
+    stream_row_group,
+    write_shard_file,
+)
+from fieldwise.shards.layout import Packed, RowLayout, StoredLayout
+from fieldwise.shards.sample_files import PACKED_ROW, raw_sample_path, read_raw_sample
 from fieldwise.stats.statistics import Statistics
 from fieldwise.store import leases, storage
-from fieldwise.store.stages import file_sizes, is_finished, mark_damaged, or_rebuilt, read_manifest
+from fieldwise.store.records import Record
+from fieldwise.store.stages import file_sizes, is_finished, or_rebuilt, read_manifest, write_manifest
 
 FORMAT_VERSION = 2
-SPLITS = ("train", "valid", "test")
-COLUMN = "row"
-STATISTICS = "_statistics"
-SAMPLE_ROW = "_fieldwise_packed_row"  # in a sample that is not its split's first rows: each row as it was packed
-ROW_GROUP_BYTES = 8 << 20
-
-Packed = NDArray[np.int32]  # (rows, words); float32 values are held by their bits
+STATISTICS = "_statistics"  # the folder within the table that holds a copy of the statistics
 
 
-@dataclass(frozen=True)
-class RowLayout:
-    """A row's little-endian 32-bit words: label, weight and inputs (float32), then ids, slices and group (int32)."""
+class ShardManifest(Record):
+    """What a finished table of shards records about itself."""
 
-    numeric: int
-    categorical: int
-    slices: int = 0
-    grouped: bool = False
-
-    LABEL = 0
-    WEIGHT = 1
-
-    @property
-    def inputs(self) -> slice:
-        return slice(2, 2 + self.numeric)
-
-    @property
-    def ids(self) -> slice:
-        return slice(self.inputs.stop, self.inputs.stop + self.categorical)
-
-    @property
-    def slice_ids(self) -> slice:
-        return slice(self.ids.stop, self.ids.stop + self.slices)
-
-    @property
-    def group(self) -> slice:
-        """A 64-bit hash, in two words."""
-        return slice(self.slice_ids.stop, self.slice_ids.stop + 2 * self.grouped)
-
-    @property
-    def words(self) -> int:
-        return int(self.group.stop)
-
-    def labels_and_weights(self, packed: Packed) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        floats = packed.view(np.float32)
-        return floats[:, self.LABEL], floats[:, self.WEIGHT]
-
-    def inputs_and_ids(self, packed: Packed) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        return packed.view(np.float32)[:, self.inputs], packed[:, self.ids]
-
-    def groups(self, packed: Packed) -> NDArray[np.uint64]:
-        """Each row's group hash; 0 for a row without a group."""
-        return np.ascontiguousarray(packed[:, self.group]).view(np.uint64)[:, 0]
-
-
-@dataclass(frozen=True)
-class RowGroup:
-    """Its rows lie end to end in one Parquet page, so reading them is one ranged read with nothing to decode."""
-
-    file: str  # in a manifest, relative to the table
-    index: int
-    rows: int
-    offset: int
-    bytes: int
-    checksum: str  # XXH3-64; Parquet's own CRC costs more to verify than the read
-
-
-@dataclass(frozen=True)
-class ShardFile:
-    path: str  # relative to the table
-    split: str
-    bytes: int
-    weight: float  # the sum of the rows' weights
-    positive_weight: float
-    row_groups: Sequence[RowGroup]
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "row_groups": [RowGroup(**group) for group in stored["row_groups"]]})
+    rows: dict[str, int]  # by split
+    id: str
+    stats_id: str
+    layout: StoredLayout
+    keep_negatives: float
+    slices: dict[str, list[str]]
+    files: list[ShardFile]
+    # The result of `fieldwise stats` that the shards were made from, relative to `output`.
+    statistics: str | None = Field(default=None, exclude_if=lambda folder: folder is None)
 
 
 @dataclass(frozen=True)
 class Shards:
+    """A finished table of shards."""
+
     table: str
     id: str
     stats_id: str
     layout: RowLayout
-    keep_negatives: float
+    keep_negatives: float  # the share of the negative train rows that was kept
     slices: Mapping[str, Sequence[str]]  # each slice column's values, by id
     files: Sequence[ShardFile]
 
     @classmethod
     def open(cls, table: str | os.PathLike[str]) -> Self:
+        """Read the manifest of a table, or of the table that has replaced it if it is damaged."""
         location = storage.absolute(table)
         leases.use(location)
         location = or_rebuilt(location)
-        manifest = read_manifest(location, FORMAT_VERSION) if is_finished(location) else {}
-        if "layout" not in manifest:
+        document = read_manifest(location, FORMAT_VERSION) if is_finished(location) else {}
+        if "layout" not in document:
             raise InputError(f"{location} holds no finished shards. Use the `table` that `fieldwise shards` printed.")
-        files = [ShardFile.from_json(file) for file in manifest["files"]]
-        settings = {key: manifest[key] for key in ("id", "stats_id", "keep_negatives", "slices")}
-        return cls(location, layout=RowLayout(**manifest["layout"]), files=files, **settings)
+        return cls.from_manifest(location, ShardManifest.model_validate(document))
 
-    def manifest(self) -> dict[str, Any]:
-        described = {key: value for key, value in asdict(self).items() if key != "table"}
-        return {"format_version": FORMAT_VERSION, "rows": self.rows, **described}
+    @classmethod
+    def open_checked(cls, table: str) -> Self:
+        """Open a table, and check all that can be checked without reading its rows."""
+        shards = cls.open(table)
+        shards.check_files()
+        _ = shards.statistics  # loading them checks them
+        for split in SPLITS:
+            if storage.exists(raw_sample_path(table, split)):
+                read_raw_sample(table, split)
+        return shards
+
+    @classmethod
+    def from_manifest(cls, table: str, manifest: ShardManifest) -> Self:
+        return cls(
+            table=table,
+            id=manifest.id,
+            stats_id=manifest.stats_id,
+            layout=manifest.layout.to_layout(),
+            keep_negatives=manifest.keep_negatives,
+            slices=manifest.slices,
+            files=manifest.files,
+        )
+
+    def manifest(self) -> dict[str, Any]:  # TRANSITIONAL
+        written = WrittenShards(self.layout, self.files, self.keep_negatives, self.slices)
+        return {"format_version": FORMAT_VERSION, **_manifest(self.id, self.stats_id, written, None).to_document()}
 
     @cached_property
     def statistics(self) -> Statistics:
@@ -133,117 +106,95 @@ class Shards:
 
     @cached_property
     def rows(self) -> dict[str, int]:
-        return {split: sum(group.rows for group in self.row_groups(split)) for split in SPLITS}
+        """The number of rows in each split."""
+        return rows_by_split(self.files)
 
     def weight(self, split: str) -> float:
-        return sum(file.weight for file in self.files if file.split == split)
+        return sum(file.weight for file in self._files_of(split))
 
     def positive_weight(self, split: str) -> float:
-        return sum(file.positive_weight for file in self.files if file.split == split)
+        return sum(file.positive_weight for file in self._files_of(split))
 
     def row_groups(self, split: str) -> list[RowGroup]:
-        groups = (group for file in self.files if file.split == split for group in file.row_groups)
-        return [replace(group, file=f"{self.table}/{group.file}") for group in groups]
+        """List a split's row groups in order, each with the full location of its file."""
+        groups = []
+        for file in self._files_of(split):
+            groups += [replace(group, file=f"{self.table}/{group.file}") for group in file.row_groups]
+        return groups
 
     def check_files(self) -> None:
-        """Name a file that is gone or cut short before any time is spent on training."""
+        """Name a file that is gone or cut short, before any time is spent on training."""
         sizes = file_sizes(self.table)
         for file in self.files:
-            if sizes.get(file.path) != file.bytes:
-                found = f"has {sizes[file.path]:,} bytes, not {file.bytes:,}" if file.path in sizes else "is gone"
-                raise damaged_shard(f"{self.table}/{file.path}", f"it {found}")
+            location = f"{self.table}/{file.path}"
+            if file.path not in sizes:
+                raise damaged_shard(location, "it is gone")
+            if sizes[file.path] != file.bytes:
+                raise damaged_shard(location, f"it has {sizes[file.path]:,} bytes, not {file.bytes:,}")
+
+    def _files_of(self, split: str) -> list[ShardFile]:
+        return [file for file in self.files if file.split == split]
 
 
-def raw_sample_path(table: str, split: str) -> str:
-    """The file that holds the raw values of a sample of a split, for the audit."""
-    return f"{table}/_sample/{split}.parquet"
+@dataclass(frozen=True)
+class WrittenShards:
+    """The files of a table that has no manifest yet, and how their rows were packed."""
+
+    layout: RowLayout
+    files: Sequence[ShardFile]
+    keep_negatives: float
+    slices: Mapping[str, Sequence[str]]
 
 
-def damaged_shard(file: str, reason: str) -> DamagedError:
-    """The error to raise. It also marks the file's table, so that no job reuses it."""
-    mark_damaged(file.rsplit("/", 2)[0])
-    return DamagedError(
-        f"The shard {file} is damaged: {reason}. Copy the shards again, or run `fieldwise shards` to write them anew."
+def finish_shards(
+    table: str, shards_id: str, statistics: Statistics, written: WrittenShards, statistics_folder: str | None = None
+) -> Shards:
+    """Write the manifest, which makes the table visible to readers.
+
+    The table also gets a copy of the statistics, so that its folder is all that a GPU host needs.
+    """
+    statistics.save(f"{table}/{STATISTICS}")
+    manifest = _manifest(shards_id, statistics.id, written, statistics_folder)
+    write_manifest(table, manifest.to_document(), FORMAT_VERSION)
+    return Shards.from_manifest(table, manifest)
+
+
+def _manifest(shards_id: str, stats_id: str, written: WrittenShards, statistics_folder: str | None) -> ShardManifest:
+    return ShardManifest(
+        rows=rows_by_split(written.files),
+        id=shards_id,
+        stats_id=stats_id,
+        layout=StoredLayout.of(written.layout),
+        keep_negatives=written.keep_negatives,
+        slices={column: list(values) for column, values in written.slices.items()},
+        files=list(written.files),
+        statistics=statistics_folder,
     )
 
 
-def write_shard_file(table: str, split: str, number: int, packed: Packed, group_rows: int | None = None) -> ShardFile:
-    path, row_bytes = f"split={split}/part-{number:06}.parquet", packed[0].nbytes
-    group_rows = group_rows or max(1, ROW_GROUP_BYTES // row_bytes)
-    schema = pa.schema([pa.field(COLUMN, pa.binary(row_bytes), nullable=False)])
-    rows = pa.Array.from_buffers(schema.types[0], len(packed), [None, pa.py_buffer(packed)])
-    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False, "store_schema": False}
-    one_page = {"data_page_size": (group_rows + 1) * row_bytes, "max_rows_per_page": group_rows}
-    footers: list[pq.FileMetaData] = []
-    with storage.writing(f"{table}/{path}") as file:
-        pq.write_table(
-            pa.table([rows], schema=schema), file, group_rows, metadata_collector=footers, **plain, **one_page
-        )
-        size = file.tell()
-
-    groups = []
-    for index, own in enumerate(np.split(packed, range(group_rows, len(packed), group_rows))):
-        page = footers[0].row_group(index).column(0)
-        offset = page.data_page_offset + page.total_compressed_size - own.nbytes
-        groups.append(RowGroup(path, index, len(own), offset, own.nbytes, xxhash.xxh3_64_hexdigest(own.data)))
-    labels, weights = packed.view(np.float32)[:, [RowLayout.LABEL, RowLayout.WEIGHT]].astype(np.float64).T
-    return ShardFile(path, split, size, float(weights.sum()), float((weights * labels).sum()), groups)
+def rows_by_split(files: Sequence[ShardFile]) -> dict[str, int]:
+    rows = dict.fromkeys(SPLITS, 0)
+    for file in files:
+        rows[file.split] += file.rows
+    return rows
 
 
 def first_rows(shards: Shards, split: str, count: int) -> Packed:
-    """A random sample, since shards are shuffled."""
-    parts = [np.empty((0, shards.layout.words), np.int32)]
+    """Read up to `count` rows from the start of a split. Shards are shuffled, so these are a random sample."""
+    parts = [shards.layout.no_rows()]
+    rows_read = 0
     for group in shards.row_groups(split):
-        if sum(map(len, parts)) < count:
-            parts.append(read_row_group(group))
+        if rows_read >= count:
+            break
+        parts.append(read_row_group(group))
+        rows_read += group.rows
     return np.concatenate(parts)[:count]
 
 
 def read_sample(shards: Shards, split: str) -> tuple[pa.Table, Packed]:
-    """The raw values of a random sample of a split, and those rows as the shards hold them."""
+    """Return the raw values of a random sample of a split, and the same rows as the shards hold them."""
     raw = read_raw_sample(shards.table, split)
-    if SAMPLE_ROW in raw.column_names:
-        packed = np.frombuffer(b"".join(raw[SAMPLE_ROW].to_pylist()), np.int32)
-        return raw.drop_columns(SAMPLE_ROW), packed.reshape(len(raw), shards.layout.words)
-    return raw, first_rows(shards, split, len(raw))
-
-
-def read_raw_sample(table: str, split: str) -> pa.Table:
-    location = raw_sample_path(table, split)
-    content = storage.read_bytes(location)
-    try:
-        return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
-    except (pa.ArrowException, OSError):
-        raise damaged_shard(location, "it is no readable Parquet file") from None
-
-
-def read_row_group(group: RowGroup) -> Packed:
-    (rows,) = stream_row_group(group, group.bytes)
-    return rows
-
-
-def stream_row_group(group: RowGroup, chunk_bytes: int) -> Iterator[Packed]:
-    """The rows of one row group in chunks. They are verified after the last, so use none before the end."""
-    row_bytes = group.bytes // group.rows
-    step = max(chunk_bytes // row_bytes, 1)
-    hasher = xxhash.xxh3_64()
-    with storage.accessing(group.file), _open_shard_file(group.file) as file:
-        file.seek(group.offset)
-        for start in range(0, group.rows, step):
-            rows = min(step, group.rows - start)
-            content = file.read_buffer(rows * row_bytes)
-            if len(content) < rows * row_bytes:
-                raise damaged_shard(group.file, "it is cut short")
-            hasher.update(memoryview(content))
-            yield np.frombuffer(content, np.int32).reshape(rows, -1)
-    if hasher.hexdigest() != group.checksum:
-        raise damaged_shard(group.file, f"row group {group.index} does not match its checksum")
-
-
-def _open_shard_file(location: str) -> pa.NativeFile:
-    fs, path = storage.filesystem(location)
-    try:
-        # Arrow's own files read into its memory pool, which spares the page faults of a fresh buffer.
-        return pa.PythonFile(fs.open(path, cache_type="none"), "r") if "://" in location else pa.OSFile(path)
-    except FileNotFoundError:
-        raise damaged_shard(location, "it is gone") from None
+    if PACKED_ROW not in raw.column_names:
+        return raw, first_rows(shards, split, len(raw))
+    words = np.frombuffer(b"".join(raw[PACKED_ROW].to_pylist()), np.int32)
+    return raw.drop_columns(PACKED_ROW), words.reshape(len(raw), shards.layout.words)
