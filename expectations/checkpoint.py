@@ -14,6 +14,7 @@ from great_expectations.checkpoint import UpdateDataDocsAction
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.expectations.expectation import Expectation
 
+from expectations.importing import without_analytics
 from fieldwise.store import storage, verdicts
 
 DATA_DOCS = "gx/uncommitted/data_docs/local_site/index.html"
@@ -76,7 +77,7 @@ def run_checkpoint(name: str, table: pa.Table, expectations: Sequence[Expectatio
     Data Docs identify a row by the table's first column.
     """
     frame = _to_frame(table)
-    with tempfile.TemporaryDirectory() as project:
+    with without_analytics(), tempfile.TemporaryDirectory() as project:
         checkpoint = _make_checkpoint(project, name, expectations, index_columns=[_ROW_NUMBER, table.column_names[0]])
         (validation,) = checkpoint.run({"dataframe": frame}).run_results.values()
         frame.to_parquet(Path(project, TABLE))

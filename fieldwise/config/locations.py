@@ -1,6 +1,5 @@
 """Make a config's paths absolute, and keep its output apart from its sources."""
 
-import os
 import re
 from collections.abc import Sequence
 from glob import has_magic
@@ -56,10 +55,8 @@ def is_read_as_data(pattern: str, output: str, written: Sequence[str]) -> bool:
     fixed_folder = fixed_folder or "/"
     if not storage.contains(fixed_folder, output):
         return False
-    if "://" not in output:
-        fixed_folder = os.path.realpath(fixed_folder)
-        output = os.path.realpath(output)
-    relative_output = PurePosixPath(output.removeprefix(fixed_folder).strip("/"))
+    below_folder = storage.without_links(output).removeprefix(storage.without_links(fixed_folder))
+    relative_output = PurePosixPath(below_folder.strip("/"))
     if any(_is_hidden(part) for part in relative_output.parts):
         return False
     glob = re.compile(glob_translate("/".join(glob_parts)))

@@ -103,6 +103,11 @@ class Config(Section):
         return BinaryTask(self.label, tuple(self.positive), tuple(self.negative))
 
     @property
+    def tasks(self) -> tuple[Task, ...]:
+        """All tasks, with the main one first."""
+        return (self.task,)
+
+    @property
     def target(self) -> Label:  # TRANSITIONAL
         return Label(self.label, tuple(self.positive), tuple(self.negative))
 

@@ -1,30 +1,27 @@
-"""S3 has three clients here: fsspec, `deltalake` and Hadoop. All follow the usual AWS settings."""
+"""Give the usual AWS settings to each of the three S3 clients: fsspec, `deltalake` and Hadoop."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from fieldwise.errors import InputError
+from fieldwise.host import environment_defaults
 from fieldwise.store.storage_errors import accessing
 
 NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+_DEFAULT_REGION = "us-east-1"
 
 
 def is_s3(location: str | None) -> bool:
     return bool(location and location.startswith(("s3://", "s3a://")))
 
 
-@contextmanager
-def without_instance_metadata() -> Iterator[None]:
-    """For this process and the children that it starts meanwhile. To use an instance's role, set this to false."""
-    was_set = NO_METADATA in os.environ
-    os.environ.setdefault(NO_METADATA, "true")
-    try:
-        yield
-    finally:
-        if not was_set:
-            del os.environ[NO_METADATA]
+def without_instance_metadata() -> AbstractContextManager[None]:
+    """Keep this process, and the children that it starts meanwhile, from asking an EC2 instance for credentials.
+
+    A user who wants the instance's role sets the variable to false, and that setting is left alone.
+    """
+    return environment_defaults({NO_METADATA: "true"})
 
 
 def _session() -> Any:
@@ -40,10 +37,11 @@ def _endpoint() -> str | None:
 
 
 def _region() -> str:
-    return os.environ.get("AWS_REGION") or _session().get_config_variable("region") or "us-east-1"
+    return os.environ.get("AWS_REGION") or _session().get_config_variable("region") or _DEFAULT_REGION
 
 
 def find_credentials() -> Any:
+    """Return botocore's access key, secret key and token, or raise an InputError if there are none."""
     with accessing("the credentials for S3"):
         if credentials := _session().get_credentials():
             return credentials.get_frozen_credentials()
@@ -54,22 +52,35 @@ def find_credentials() -> Any:
 
 
 def delta_options(location: str) -> dict[str, str] | None:
-    """Given all of these, `deltalake` looks nothing up by itself."""
+    """Return the storage options of a table on S3. They are complete, so `deltalake` looks nothing up by itself."""
     if not is_s3(location):
         return None
     from fieldwise.store.s3_files import bucket_region
 
-    region = bucket_region(location) or _region()  # it follows no redirect to another region
-    key, secret, token = find_credentials()[:3]
-    options = {"access_key_id": key, "secret_access_key": secret, "session_token": token, "region": region}
+    region = bucket_region(location) or _region()  # `deltalake` follows no redirect to another region
+    credentials = find_credentials()
+    options = {
+        "aws_access_key_id": credentials.access_key,
+        "aws_secret_access_key": credentials.secret_key,
+        "aws_session_token": credentials.token,
+        "aws_region": region,
+    }
     if endpoint := _endpoint():
-        options |= {"endpoint_url": endpoint, "allow_http": str(endpoint.startswith("http:")).lower()}
-    return {f"aws_{name}": value for name, value in options.items() if value}
+        options["aws_endpoint_url"] = endpoint
+        options["aws_allow_http"] = "true" if endpoint.startswith("http:") else "false"
+    return {name: value for name, value in options.items() if value}
 
 
 def spark_conf() -> dict[str, str]:
-    """No credential: Spark shows its settings, and executors have their own."""
-    if not (endpoint := _endpoint()):
+    """Return the Spark settings for a custom S3 endpoint, if one is set.
+
+    They hold no credentials, because Spark shows its settings, and executors find their credentials themselves.
+    """
+    endpoint = _endpoint()
+    if not endpoint:
         return {}
-    hadoop = {"endpoint": endpoint, "endpoint.region": _region(), "path.style.access": "true"}
-    return {f"spark.hadoop.fs.s3a.{name}": value for name, value in hadoop.items()}
+    return {
+        "spark.hadoop.fs.s3a.endpoint": endpoint,
+        "spark.hadoop.fs.s3a.endpoint.region": _region(),
+        "spark.hadoop.fs.s3a.path.style.access": "true",
+    }

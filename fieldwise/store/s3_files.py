@@ -8,6 +8,8 @@ from fieldwise.store.storage_errors import accessing
 
 
 class StrictS3FileSystem(S3FileSystem):
+    """Reports a key as absent only if S3 has said so."""
+
     async def _info(self, path: str, *arguments: Any, **options: Any) -> dict[str, Any]:
         try:
             return dict(await super()._info(path, *arguments, **options))
@@ -15,11 +17,12 @@ class StrictS3FileSystem(S3FileSystem):
             # Unless the whole bucket may be listed, S3 answers 403 for a key that is absent. A listing tells which.
             bucket, key, _ = self.split_path(path)
             name = f"{bucket}/{key}".rstrip("/")
-            if await self._first_object(bucket, f"{key.rstrip('/')}/" if key else ""):
+            folder_prefix = f"{key.rstrip('/')}/" if key else ""
+            if await self._first_object(bucket, folder_prefix):
                 return {"name": name, "type": "directory", "size": 0}
-            found = await self._first_object(bucket, key)
-            if found and found["Key"] == key:
-                return found | {"name": name, "type": "file", "size": found["Size"]}
+            first = await self._first_object(bucket, key)
+            if first and first["Key"] == key:
+                return first | {"name": name, "type": "file", "size": first["Size"]}
             raise FileNotFoundError(path) from None
 
     async def _first_object(self, bucket: str, prefix: str) -> dict[str, Any] | None:
@@ -27,7 +30,7 @@ class StrictS3FileSystem(S3FileSystem):
         return next(iter(listed.get("Contents", [])), None)
 
     async def _isfile(self, path: str) -> bool:
-        """Arrow asks this before it opens a file, and fsspec would answer no on any error."""
+        """Let errors through. Arrow asks this before it opens a file, and fsspec would answer no on any error."""
         try:
             return bool((await self._info(path))["type"] == "file")
         except FileNotFoundError:
@@ -35,7 +38,7 @@ class StrictS3FileSystem(S3FileSystem):
 
 
 def open_s3(location: str) -> tuple[S3FileSystem, str]:
-    """The file system, and the path within it."""
+    """Return the file system, and the path within it."""
     fs = StrictS3FileSystem(
         use_listings_cache=False,  # other processes write here too
         default_cache_type="none",  # reading ahead would fetch all of a Parquet file for one column
@@ -45,7 +48,7 @@ def open_s3(location: str) -> tuple[S3FileSystem, str]:
 
 
 def bucket_region(location: str) -> str | None:
-    """S3 names the region even to a user who may not look at the bucket. Other servers may name none."""
+    """Return the bucket's region. S3 names it even when it refuses the request, but other servers may name none."""
     fs, path = open_s3(location)
     with accessing(location):
         try:

@@ -1,11 +1,9 @@
 """Delta tables of a few rows, for a host that has no Java.
 
 The `deltalake` package writes them. It cannot run in a forked process, and it holds the GIL while it waits for a
-server. So a table as Fieldwise leaves it is read without that package, and a service never loads it.
+server. So a table that only Fieldwise has written is read without that package, and a service never loads it.
 """
 
-import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,117 +13,80 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fieldwise.errors import DamagedError, FieldwiseError, StorageError
-from fieldwise.store import leases, storage
+from fieldwise.store import delta_log, leases, storage
 from fieldwise.store.s3 import delta_options
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
-_PLAIN = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}  # few of Arrow's kernels take views
+# Few of Arrow's kernels take its view types.
+_PLAIN_TYPES = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+_LONGEST_CAUSE = 400
 
 
 @dataclass(frozen=True)
 class SmallTable:
-    """One version of a table, or the place for a new one."""
+    """One version of a table. Without a version, it is the location of a table that does not exist yet."""
 
     location: str
     version: int | None = None
 
     @classmethod
     def open(cls, location: str) -> Self:
-        log = f"{location}/_delta_log"
-        versions = [int(name[:20]) for name in storage.children(log) if re.fullmatch(r"\d{20}\.json", name)]
-        for folder in () if versions else (location, log):
-            if storage.link_target(folder) and not storage.exists(folder):
-                raise StorageError(f"Cannot read {folder}: it is a link, and its target is not there.")
-        return cls(location, max(versions, default=None))
+        """Pin the table's newest version."""
+        return cls(location, delta_log.latest_version(location))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Read all rows, without the `deltalake` package if the table is as `replace` left it."""
+        if self.version is None:
+            return []
+        files = delta_log.files_of_last_overwrite(self.location, self.version)
+        parts = self.batches() if files is None else map(_read_parquet, files)
+        return [row for part in parts for row in part.to_pylist()]
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """Of any Delta table."""
+        """Read the rows through the `deltalake` package. This works for any Delta table."""
         from deltalake import QueryBuilder
 
         if self.version is None:
             return
-        with _naming(self.location):
-            for found in QueryBuilder().register("stored", self._load()).execute("SELECT * FROM stored"):
-                batch = pa.record_batch(found)
-                plain = [field.with_type(_PLAIN.get(field.type, field.type)) for field in batch.schema]
-                yield batch.cast(pa.schema(plain))
-
-    def rows(self) -> list[dict[str, Any]]:
-        files = self._plain_files()
-        parts = self.batches() if files is None else map(_read_parquet, files)
-        return [row for part in parts for row in part.to_pylist()]
+        with _as_storage_error(self.location):
+            for batch in QueryBuilder().register("stored", self._load()).execute("SELECT * FROM stored"):
+                yield _with_plain_types(pa.record_batch(batch))
 
     def replace(self, rows: pa.Table) -> bool:
-        """Commit `rows` as the next version. False if another writer has committed that version first."""
-        from deltalake import CommitProperties, write_deltalake
+        """Commit `rows` as the next version. Return False if another writer has committed that version first."""
         from deltalake.exceptions import CommitFailedError, DeltaError
 
-        leases.confirm()  # or `clean` may have removed what the rows name
-        options: dict[str, Any] = {"commit_properties": CommitProperties(max_commit_retries=0)}
-        with _naming(self.location):
+        leases.confirm()  # without its lease, `clean` may have removed what the rows name
+        with _as_storage_error(self.location):
             try:
-                if self.version is None:
-                    uri = storage.as_uri(self.location)
-                    write_deltalake(uri, rows, storage_options=delta_options(self.location), **options)
-                else:
-                    write_deltalake(self._load(), rows, mode="overwrite", schema_mode="overwrite", **options)
+                self._commit(rows)
             except (CommitFailedError, DeltaError):
-                if self.version == self.open(self.location).version:
+                if delta_log.latest_version(self.location) == self.version:
                     raise
                 return False
         return True
+
+    def _commit(self, rows: pa.Table) -> None:
+        from deltalake import CommitProperties, write_deltalake
+
+        no_retries = CommitProperties(max_commit_retries=0)  # a retry would overwrite the other writer's version
+        if self.version is None:
+            uri = storage.as_uri(self.location)
+            write_deltalake(uri, rows, storage_options=delta_options(self.location), commit_properties=no_retries)
+        else:
+            write_deltalake(self._load(), rows, mode="overwrite", schema_mode="overwrite", commit_properties=no_retries)
 
     def _load(self) -> "DeltaTable":
         from deltalake import DeltaTable
 
         return DeltaTable(storage.as_uri(self.location), self.version, delta_options(self.location))
 
-    def _plain_files(self) -> list[str] | None:
-        """The files that `replace` wrote last, if they are still the table. None if another program has changed it."""
-        if self.version is None:
-            return []
-        for version in range(self.version, -1, -1):
-            commit = f"{self.location}/_delta_log/{version:020}.json"
-            if version < self.version and not storage.exists(commit):  # Delta lets old commits expire
-                break
-            actions = _read_commit(commit)
-            added = [action["add"]["path"] for action in actions if "add" in action]
-            # A file in a folder belongs to a partition or to mapped columns, and does not stand by itself.
-            if _is_overwrite(actions) and all(re.fullmatch(r"part-[\w.-]+", name) for name in added):
-                return [f"{self.location}/{name}" for name in added]
-            if any("commitInfo" not in action for action in actions):  # VACUUM's commits hold nothing else
-                break
-        return None
 
-
-def _read_commit(location: str) -> list[dict[str, Any]]:
-    try:
-        actions = [json.loads(line) for line in storage.read_bytes(location).splitlines() if line.strip()]
-    except ValueError:
-        actions = []
-    # A commit that is cut at the end of a line still parses.
-    written = _commit_info(actions).get("operationMetrics", {}).get("num_added_files", 0)
-    if not actions or (_is_overwrite(actions) and sum("add" in action for action in actions) != written):
-        raise DamagedError(f"{location} is damaged. Restore it, or delete it to go back to the version before.")
-    return actions
-
-
-def _commit_info(actions: list[dict[str, Any]]) -> dict[str, Any]:
-    return next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
-
-
-def _is_overwrite(actions: list[dict[str, Any]]) -> bool:
-    """Whether `deltalake` replaced all rows in this commit."""
-    info = _commit_info(actions)
-    parameters = info.get("operationParameters", {})
-    return (
-        str(info.get("engineInfo")).startswith("delta-rs")
-        and "num_added_files" in info.get("operationMetrics", {})
-        and parameters.get("mode") in ("Overwrite", "ErrorIfExists")
-        and "predicate" not in parameters
-    )
+def _with_plain_types(batch: pa.RecordBatch) -> pa.RecordBatch:
+    fields = [field.with_type(_PLAIN_TYPES.get(field.type, field.type)) for field in batch.schema]
+    return batch.cast(pa.schema(fields))
 
 
 def _read_parquet(location: str) -> pa.Table:
@@ -139,10 +100,12 @@ def _read_parquet(location: str) -> pa.Table:
 
 
 @contextmanager
-def _naming(location: str) -> Iterator[None]:
+def _as_storage_error(location: str) -> Iterator[None]:
+    """Turn any failure of the `deltalake` package into a StorageError that names the table."""
     try:
         yield
     except FieldwiseError:
         raise
     except Exception as error:  # it raises bare exceptions too
-        raise StorageError(f"The Delta table {location} failed: {' '.join(str(error).split()):.400}") from error
+        cause = " ".join(str(error).split())
+        raise StorageError(f"The Delta table {location} failed: {cause[:_LONGEST_CAUSE]}") from error

@@ -10,7 +10,7 @@ from functools import cache
 from fieldwise.errors import DamagedError
 from fieldwise.store import layout, storage
 from fieldwise.store.layout import MadeFrom, ResultKind
-from fieldwise.store.leases import StoredLease
+from fieldwise.store.lease_files import StoredLease
 from fieldwise.store.manifests import is_finished, manifest_file
 from fieldwise.store.releases import Releases
 
@@ -37,16 +37,17 @@ class StoredItem:
         return layout.key_in_name(self.name)
 
 
-def find_unneeded(output: str, leases: Sequence[StoredLease], kept: Releases, cutoff: datetime) -> list[StoredItem]:
+def find_unneeded(output: str, leases: Sequence[StoredLease], releases: Releases, cutoff: datetime) -> list[StoredItem]:
     """Return the items that may be removed, each before what it was made from.
 
-    An item is needed if a running job uses it, if it changed after `cutoff`, if one of the `kept` releases names it,
-    or if a needed item depends on it.
+    An item is needed if a running job uses it, if it changed after `cutoff`, if a release that has its files names
+    it, or if a needed item depends on it.
     """
     items = [item for kind in layout.KINDS for item in _list_items(output, kind)]
     dependencies = _Dependencies(output, items)
     wanted = _wanted_for_themselves(items, leases, cutoff)
-    for release in kept:
+    kept_releases = [release for release in releases if release.has_files]
+    for release in kept_releases:
         for stored in (release.bundle, release.model, release.report):
             wanted += dependencies.items_on_path(layout.resolve(output, stored))
     needed = dependencies.closure(wanted)

@@ -1,65 +1,67 @@
-"""`fieldwise rollback`"""
+"""`fieldwise rollback`: make another release the current one."""
 
 from dataclasses import replace
-from typing import Any
 
 from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.store.releases import (
-    CURRENT,
-    EARLIER,
-    WITHDRAWN,
-    WITHOUT_FILES,
-    Release,
-    Releases,
-    change_releases,
-    current_of,
-    read_releases,
-)
-from jobs.commands.status import describe, summarise
+from fieldwise.store.releases import Release, Releases, ReleaseStatus, change_releases, current_of, read_releases
+from jobs.commands import status
 from jobs.stages.repair import ensure_whole_bundle
 from jobs.workspace import Workspace
-
-__all__ = ["describe", "run"]
 
 _OVERTAKEN = "Another job changed the releases just now. See `fieldwise status`, and try again."
 
 
-def run(workspace: Workspace, to: int | None = None) -> dict[str, Any]:
+def run(workspace: Workspace, to: int | None = None) -> status.StatusResult:
+    """Go to the release numbered `to`, or else to the last one before the current one."""
     output = workspace.config.output
-    target = _target(read_releases(output), to)
+    target = _find_target(read_releases(output), to)
     ensure_whole_bundle(output, target)
-    before = read_releases(output)  # with the new bundle, if it was exported again
-    if _target(before, to).number != target.number:
+    expected = read_releases(output)  # these have the new bundle, if it was exported again
+    if _find_target(expected, to).number != target.number:
         raise FieldwiseError(_OVERTAKEN)
 
-    def change(releases: Releases) -> Releases:
-        if list(releases) != list(before):
+    def switch_to_target(releases: Releases) -> Releases:
+        if list(releases) != list(expected):
             raise FieldwiseError(_OVERTAKEN)
         return [replace(release, status=_status_after(release, target)) for release in releases]
 
-    return summarise(output, change_releases(output, change))
+    return status.StatusResult.of(output, change_releases(output, switch_to_target))
 
 
-def _target(releases: Releases, number: int | None) -> Release:
-    if not (current := current_of(releases)):
+def describe(result: status.StatusResult) -> str:
+    return status.describe(result)
+
+
+def _find_target(releases: Releases, number: int | None) -> Release:
+    current = current_of(releases)
+    if current is None:
         raise InputError("No model is published, so there is nothing to roll back.")
     if number is None:
-        found = [own for own in releases if own.status == EARLIER and own.number < current.number]
-    else:
-        found = [own for own in releases if own.number == number]
-    if not found:
-        raise InputError(
-            f"There is no {'earlier release' if number is None else f'release {number}'}. See `fieldwise status`."
-        )
-    if found[-1].status in WITHOUT_FILES.values():
+        return _release_before(releases, current)
+    return _release_numbered(releases, number)
+
+
+def _release_before(releases: Releases, current: Release) -> Release:
+    for release in reversed(releases):
+        if release.is_usable and release.number < current.number:
+            return release
+    raise InputError("There is no earlier release. See `fieldwise status`.")
+
+
+def _release_numbered(releases: Releases, number: int) -> Release:
+    release = next((release for release in releases if release.number == number), None)
+    if release is None:
+        raise InputError(f"There is no release {number}. See `fieldwise status`.")
+    if not release.has_files:
         raise InputError(f"`fieldwise clean` has removed release {number}. See `fieldwise status` for the others.")
-    return found[-1]
+    return release
 
 
-def _status_after(release: Release, target: Release) -> str:
-    """Whatever came after the target is withdrawn, so that no rerun publishes it or starts from it."""
+def _status_after(release: Release, target: Release) -> ReleaseStatus:
     if release.number == target.number:
-        return CURRENT
-    if release.status not in (CURRENT, EARLIER):
+        return ReleaseStatus.CURRENT
+    if not release.is_usable:
         return release.status
-    return WITHDRAWN if release.number > target.number else EARLIER
+    if release.number > target.number:
+        return ReleaseStatus.WITHDRAWN  # so that no rerun publishes it again or starts from it
+    return ReleaseStatus.EARLIER
