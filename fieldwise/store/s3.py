@@ -1,7 +1,8 @@
 """Give the usual AWS settings to each of the three S3 clients: fsspec, `deltalake` and Hadoop."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fieldwise.errors import InputError
@@ -16,12 +17,14 @@ def is_s3(location: str | None) -> bool:
     return bool(location and location.startswith(("s3://", "s3a://")))
 
 
-def without_instance_metadata() -> AbstractContextManager[None]:
+@contextmanager
+def without_instance_metadata() -> Iterator[None]:
     """Keep this process, and the children that it starts meanwhile, from asking an EC2 instance for credentials.
 
     A user who wants the instance's role sets the variable to false, and that setting is left alone.
     """
-    return environment_defaults({NO_METADATA: "true"})
+    with environment_defaults({NO_METADATA: "true"}):
+        yield
 
 
 def _session() -> Any:

@@ -23,10 +23,11 @@ from fieldwise import InputError, Scorer
 from fieldwise.errors import FieldwiseError
 from fieldwise.gates.shortfall import Shortfall
 from fieldwise.shards.table import Shards
-from fieldwise.store import leases, storage
+from fieldwise.store import lease_files, leases, storage
 from fieldwise.store.releases import change_releases, current_of, read_releases
 from fieldwise.store.small_tables import SmallTable
 from fieldwise.store.stages import Stage, check_whole, read_manifest
+from fieldwise.store.storage_errors import accessing
 from tests.helpers import QUICK, run_job, snapshot_of, write_config
 
 ROWS = click_log(3000, numeric=3, categorical=1)
@@ -99,7 +100,8 @@ def project(original, tmp_path):
 @contextmanager
 def before_each_storage_call(hook):
     """`hook` gets the location and the action. Calls that it makes itself pass straight through."""
-    accessing, commit, inside = storage.accessing, SmallTable.replace, threading.local()
+    commit = SmallTable.replace
+    inside = threading.local()
 
     def notify(location, action):
         if not getattr(inside, "hook", False):
@@ -118,7 +120,8 @@ def before_each_storage_call(hook):
         return commit(table, rows)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(storage, "accessing", hooked_accessing)
+        for module in (storage, storage.files, storage.listing):
+            patch.setattr(module, "accessing", hooked_accessing)
         patch.setattr(SmallTable, "replace", hooked_replace)
         yield
 
@@ -463,9 +466,9 @@ def test_a_lease_is_renewed_while_its_job_runs(project, monkeypatch):
     with leases.holding(str(project.output)):
         leases.use(str(project.candidate))
         age(project.output / "leases")
-        monkeypatch.setattr(leases, "machine_id", lambda: "another host")
+        monkeypatch.setattr(lease_files, "machine_id", lambda: "another host")
         deadline = time.monotonic() + 30
-        while not leases.read_leases(str(project.output))[0].is_live:
+        while not lease_files.read_leases(str(project.output))[0].is_live:
             assert time.monotonic() < deadline
 
 
