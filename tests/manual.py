@@ -20,9 +20,9 @@ def commands(text):
     return [shlex.split(line, comments=True) for line in text.replace("\\\n", "").splitlines()]
 
 
-def documented(program):
-    """The words of each command in the manual that starts this program."""
-    scripts = (text for page in PAGES for language, text in blocks(page) if language == "sh")
+def documented(program, pages=PAGES):
+    """The words of each command in these pages that starts this program."""
+    scripts = (text for page in pages for language, text in blocks(page) if language == "sh")
     return [words for script in scripts for words in commands(script) if words[0] == program]
 
 

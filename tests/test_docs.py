@@ -16,11 +16,13 @@ from tests.jobs.test_daily import day_of_clicks
 from tests.manual import PAGES, blocks, commands, documented
 
 MANUAL = "".join(page.read_text() for page in PAGES.values())
-FIRST = ["README.md", "serving.md"]  # other pages use their model and log
+FIRST = ["README.md", "python.md"]  # other pages use their model and log
+FOLLOWED = [*FIRST, *(page for page in PAGES if page not in [*FIRST, "tutorial.md"])]  # the tutorial has its own test
 # Tests of their own take these from the manual, and CI itself runs `make`.
 OTHER_PROGRAMS = {"pip", "horovodrun", "torchrun", "java", "sha256sum", "make"}
 
 
+@pytest.mark.slow
 def test_every_page_can_be_followed_from_top_to_bottom(tmp_path):
     rows = pd.concat([day_of_clicks(day, rows=600).to_pandas() for day in range(1, 10)], ignore_index=True)
     rows = rows.rename(columns={"y": "clicked"}).rename_axis("request_id").reset_index()
@@ -29,7 +31,7 @@ def test_every_page_can_be_followed_from_top_to_bottom(tmp_path):
     write_deltalake(tmp_path / "clicks", rows)
 
     done = subprocess.run(
-        [sys.executable, "-m", "tests.manual", *dict.fromkeys([*FIRST, *PAGES])],
+        [sys.executable, "-m", "tests.manual", *FOLLOWED],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         capture_output=True,
@@ -37,7 +39,7 @@ def test_every_page_can_be_followed_from_top_to_bottom(tmp_path):
     )
 
     assert done.returncode == 0, done.stderr[-3000:]
-    assert done.stderr.count("Following:") == len(documented("fieldwise"))
+    assert done.stderr.count("Following:") == len(documented("fieldwise", FOLLOWED))
     assert [own.status for own in read_releases(str(tmp_path / "out/nightly"))] == ["current", "withdrawn"]
 
 
@@ -45,7 +47,8 @@ def test_the_manual_has_no_example_that_is_not_run():
     found = [block for page in PAGES for block in blocks(page)]
     programs = {words[0] for language, text in found if language == "sh" for words in commands(text)}
 
-    assert {language for language, _ in found} == {"", "sh", "python", "yaml"}
+    assert {language for language, _ in found} == {"", "sh", "python", "yaml", "text"}
+    assert {page for page in PAGES for language, _ in blocks(page) if language == "text"} == {"tutorial.md"}
     assert programs == {"fieldwise", *OTHER_PROGRAMS}
 
 
