@@ -13,8 +13,9 @@ import torch
 
 from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
-from fieldwise.config.loading import Config
-from fieldwise.shards.table import Shards, read_row_group
+from fieldwise.config.run_config import Config
+from fieldwise.shards.files import read_row_group
+from fieldwise.shards.table import Shards
 from jobs.commands.shards import ensure_shard_table
 from jobs.workspace import Workspace
 from training.data.batches import Epoch
@@ -31,14 +32,14 @@ def write_for_petastorm(shards: Shards, folder: Path) -> dict[str, list[str]]:
     layout, files = shards.layout, {"one list column": [], "a column a field": []}
     for number, group in enumerate(shards.row_groups("train")):
         floats = read_row_group(group).view(np.float32)
-        inputs = floats[:, layout.inputs]
-        as_list = {"x": pa.ListArray.from_arrays(np.arange(0, inputs.size + 1, layout.numeric), inputs.ravel())}
-        as_columns = {f"x{place}": column for place, column in enumerate(inputs.T)}
-        for (name, own), columns in zip(files.items(), (as_list, as_columns), strict=True):
+        inputs = floats[:, layout.spans["inputs"]]
+        as_list = {"x": pa.ListArray.from_arrays(np.arange(0, inputs.size + 1, inputs.shape[1]), inputs.ravel())}
+        as_columns = {f"x{index}": column for index, column in enumerate(inputs.T)}
+        for (name, urls), columns in zip(files.items(), (as_list, as_columns), strict=True):
             path = folder / f"{len(name)}-{number}.parquet"
             table = pa.table(columns | {"y": floats[:, layout.LABEL]})
             pq.write_table(table, path, compression="none", use_dictionary=False)
-            own.append(f"file://{path}")
+            urls.append(f"file://{path}")
     return files
 
 
@@ -57,7 +58,7 @@ def petastorm_loader(files: list[str], queue: int) -> Batches:
 def fieldwise(shards: Shards, reader: str) -> Batches:
     for packed in Epoch.plan(shards, "train", BATCH, 0, 1, [0, 1]).batches(load_reader(reader)):
         floats = torch.from_numpy(packed).view(torch.float32)
-        yield floats[:, shards.layout.inputs], floats[:, shards.layout.LABEL]
+        yield floats[:, shards.layout.spans["inputs"]], floats[:, shards.layout.LABEL]
 
 
 def consume(batches: partial[Batches]) -> tuple[int, int, int]:
@@ -82,7 +83,9 @@ def main() -> None:
         ours = {
             f"Fieldwise, `{reader}` reader": partial(fieldwise, shards, reader) for reader in ("petastorm", "arrow")
         }
-        seconds, results = race({name: partial(consume, own) for name, own in (peers | ours).items()}, arguments.rounds)
+        seconds, results = race(
+            {name: partial(consume, read) for name, read in (peers | ours).items()}, arguments.rounds
+        )
 
     assert set(results.values()) == {
         (arguments.rows, arguments.rows * arguments.fields, shards.positive_weight("train"))

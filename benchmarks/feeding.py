@@ -55,7 +55,7 @@ def main() -> None:
 
         def ours() -> float:
             (stretch,) = trainer.train_epoch(learner, len(wait_shares) + 1)
-            wait_shares.append(stretch.speed.describe()["data_wait_share"])
+            wait_shares.append(stretch.speed.throughput().data_wait_share)
             return stretch.loss / stretch.speed.rows
 
         def theirs() -> float:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from benchmarks.check_gpu import LIBRARIES, ROOT, SHARDS_ARCHIVE, WHEELS
 from benchmarks.local_shards import write_local_shards
 from benchmarks.real_data import DATASETS
-from fieldwise.shards.table import SPLITS
+from fieldwise.data.split import SPLITS
 
 PYTHONS = ("3.12", "3.13", "3.14")  # GPU images bring their own Python, which is often older than ours
 PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")

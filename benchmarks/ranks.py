@@ -22,7 +22,7 @@ BATCH = 4096  # the default of any large table
 EPOCHS = 2  # the first warms up
 
 
-def be_rank(engine_name: str, folder: str) -> None:
+def run_rank(engine_name: str, folder: str) -> None:
     train = TrainSettings(engine=engine_name, device="cpu", batch_size=BATCH)
     engine = start_engine(train)
     trainer = Trainer(Shards.open(folder), train, engine, load_reader(train.reader))
@@ -30,7 +30,7 @@ def be_rank(engine_name: str, folder: str) -> None:
     for epoch in range(1, EPOCHS + 1):
         (stretch,) = trainer.train_epoch(learner, epoch)
     if engine.rank == 0:
-        found = {"rate": stretch.speed.describe()["rows_per_second"], "loss": stretch.loss}
+        found = {"rate": stretch.speed.throughput().rows_per_second, "loss": stretch.loss}
         Path(folder, "result.json").write_text(json.dumps(found))
     engine.close()
 
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--as-rank", nargs=2, metavar=("ENGINE", "SHARDS"))
     arguments = parser.parse_args()
     if arguments.as_rank:
-        be_rank(*arguments.as_rank)
+        run_rank(*arguments.as_rank)
         return
 
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -1,39 +1,39 @@
-"""What Fieldwise must know of other processes: whether they run, how to end its own, and what a fork inherits."""
+"""Find out whether other processes run, and end those that this one has started."""
 
-import ctypes
 import os
 import socket
 import time
 import uuid
-import weakref
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import psutil
 
+from fieldwise.forks import keep_after_fork  # noqa: F401  # TRANSITIONAL
 from fieldwise.store.storage import digest
 
-ENDING_SECONDS = 10
-STARTING_CPU_SECONDS = 0.5
-
-_kept_after_fork: weakref.WeakSet[Any] = weakref.WeakSet()
+GRACE_SECONDS = 10  # between asking a process to stop and killing it
+POLL_SECONDS = 0.02
+STARTING_CPU_SECONDS = 0.5  # a process that has used less is taken to be still starting
 
 
 @cache
 def machine_id() -> str:
-    """Processes with the same id see each other's numbers. Two containers on one host do not."""
+    """Return an id that is shared by exactly those processes that see each other's process ids.
+
+    Two containers on one host get different ids. Where Linux does not tell, the id is unique to this process.
+    """
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        return digest(socket.gethostname(), boot, os.readlink("/proc/self/ns/pid"))
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return digest(socket.gethostname(), boot_id, os.readlink("/proc/self/ns/pid"))
     except OSError:
         return uuid.uuid4().hex[:16]
 
 
 def is_running(process_id: int) -> bool:
-    """A process that this user may not see still counts."""
+    """Return whether the process is alive. One that this user may not inspect counts as alive."""
     with suppress(psutil.Error):
         if psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE:
             return False
@@ -45,31 +45,35 @@ def child_ids() -> set[int]:
 
 
 def end_children(but: Collection[int] = ()) -> None:
-    """End all that this process has started, and all that those have. Java gets time to remove its files."""
-    processes = [process for child in child_ids() if child not in but for process in _suspend_tree(child)]
+    """End this process's children and all their descendants, except for the children whose ids are in `but`.
+
+    They are first asked to stop, so that Java can remove its temporary files.
+    """
+    processes = []
+    for child_id in child_ids().difference(but):
+        processes += _suspend_tree(child_id)
     for process in processes:
         with suppress(psutil.Error):
-            if _is_still_starting(process):
-                process.kill()
-            else:
-                process.terminate()
-                process.resume()
-    deadline = time.monotonic() + ENDING_SECONDS
+            _ask_to_stop(process)
+    deadline = time.monotonic() + GRACE_SECONDS
     while any(is_running(process.pid) for process in processes) and time.monotonic() < deadline:
-        time.sleep(0.02)
+        time.sleep(POLL_SECONDS)
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
 
 
-def _is_still_starting(process: psutil.Process) -> bool:
-    """Java has no files to remove yet, and prints an error if it is asked to stop so early."""
-    used = process.cpu_times()
-    return bool(used.user + used.system < STARTING_CPU_SECONDS)
+def _ask_to_stop(suspended: psutil.Process) -> None:
+    cpu_times = suspended.cpu_times()
+    if cpu_times.user + cpu_times.system < STARTING_CPU_SECONDS:
+        suspended.kill()  # Java has no files to remove yet, and prints an error if it is asked to stop so early
+    else:
+        suspended.terminate()
+        suspended.resume()
 
 
 def _suspend_tree(process_id: int) -> list[psutil.Process]:
-    """A suspended process starts no child that the listing would miss."""
+    """List a process and its descendants. Each is suspended first, so that it starts no child behind the listing."""
     tree = []
     with suppress(psutil.Error):
         process = psutil.Process(process_id)
@@ -78,16 +82,3 @@ def _suspend_tree(process_id: int) -> list[psutil.Process]:
         for child in process.children():
             tree += _suspend_tree(child.pid)
     return tree
-
-
-def keep_after_fork(owner_of_threads: object) -> None:
-    """A forked child never frees this object, since that would wait for threads which only the parent has."""
-    _kept_after_fork.add(owner_of_threads)
-
-
-def _keep_inherited() -> None:
-    for inherited in _kept_after_fork:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))  # a list would be freed when Python exits
-
-
-os.register_at_fork(after_in_child=_keep_inherited)

@@ -17,7 +17,7 @@ from loky import ProcessPoolExecutor
 from loky.backend.context import LokyContext
 from loky.process_executor import ShutdownExecutorError, TerminatedWorkerError
 
-from fieldwise.errors import FieldwiseError
+from fieldwise.errors import as_fieldwise_error
 from fieldwise.host import claim_process
 from jobs.launch.cell_requests import CellRequest
 from jobs.launch.children import describe_kill
@@ -121,7 +121,7 @@ def _carry_out(request: CellRequest) -> str | None:
     try:
         request.carry_out()
     except Exception as error:
-        return str(FieldwiseError.of(error, "The run failed."))
+        return str(as_fieldwise_error(error, "The run failed."))
     except SystemExit:  # loky would raise it again in the parent
         return STOPPED_EARLY
     return None

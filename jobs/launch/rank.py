@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from fieldwise.errors import FieldwiseError
+from fieldwise.errors import ErrorReport, FieldwiseError, as_fieldwise_error
 from fieldwise.host import claim_process
 from fieldwise.store import storage
 from jobs.logs import log_progress
@@ -34,14 +34,15 @@ def run_rank(run_json: str, failure_folder: str) -> None:
             engine.close()
     except Exception as error:
         try:
-            _report_failure(FieldwiseError.of(error, "A rank failed."), failure_folder)
+            _report_failure(as_fieldwise_error(error, "A rank failed."), failure_folder)
         finally:
             os._exit(1)  # an orderly exit would wait for the other ranks
 
 
 def _report_failure(error: FieldwiseError, folder: str) -> None:
+    content = json.dumps(error.report().to_document()).encode()
     try:
-        storage.write_bytes(f"{folder}/{FAILURE_PREFIX}{time.time_ns()}", json.dumps(error.to_report()).encode())
+        storage.write_bytes(f"{folder}/{FAILURE_PREFIX}{time.time_ns()}", content)
     except (OSError, FieldwiseError):
         print(error, file=sys.stderr, flush=True)
 
@@ -50,7 +51,8 @@ def reported_failure(folder: str) -> FieldwiseError | None:
     """Return the earliest failure that a rank reported. The later ones follow from its broken connections."""
     for name in storage.children(folder):
         if name.startswith(FAILURE_PREFIX):
-            return FieldwiseError.from_report(json.loads(storage.read_bytes(f"{folder}/{name}")))
+            document = json.loads(storage.read_bytes(f"{folder}/{name}"))
+            return ErrorReport.from_document(document).to_error()
     return None
 
 

@@ -5,7 +5,6 @@ import json
 import logging
 import socket
 import sys
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from fieldwise.config.settings import TrainSettings
 from fieldwise.errors import FieldwiseError, InputError
-from fieldwise.store import storage
+from fieldwise.store import layout, storage
 from jobs.launch.probe import probe_executors
 from jobs.launch.rank import STOPPED_EARLY, reported_failure
 from jobs.launch.spark_gpus import on_assigned_gpus
@@ -50,7 +49,7 @@ def launch_on_spark(spark: SparkSession, run: Run) -> None:
             f"`train.workers` is {train.workers}, but Spark has {context.defaultParallelism} cores. Lower it."
         )
     interface = _network_interface(spark, train)
-    failure_folder = f"{run.output}/failures/{uuid.uuid4().hex[:16]}"
+    failure_folder = layout.new_failures_folder(run.output)
     import_paths = list(sys.path) if is_local else []
     work = _rank_function(run, failure_folder, interface, import_paths)
     try:

@@ -11,7 +11,7 @@ def checks_of(result):
 
 
 def test_a_whole_install_is_ready_and_its_versions_are_given():
-    result = doctor.run()
+    result = doctor.run().to_document()
 
     checks = checks_of(result)
     assert result["ready"]

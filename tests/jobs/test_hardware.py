@@ -59,7 +59,7 @@ def test_an_unusable_driver_is_refused_before_any_stage_even_with_earlier_models
 
 
 def test_doctor_does_not_pass_a_gpu_that_training_would_take_and_fail_on(counted_gpus):
-    result = doctor.run()
+    result = doctor.run().to_document()
 
     (gpu,) = (check for check in result["checks"] if check["name"] == "GPU")
     assert (result["ready"], gpu["needed"]) == (False, True)

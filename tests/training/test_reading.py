@@ -13,7 +13,8 @@ import pytest
 
 from fieldwise import InputError
 from fieldwise.errors import FieldwiseError
-from fieldwise.shards.table import Shards, read_row_group, stream_row_group
+from fieldwise.shards.files import read_row_group, stream_row_group
+from fieldwise.shards.table import Shards
 from tests.helpers import packed_rows
 from training.data import batches
 from training.data.batches import Epoch
@@ -66,7 +67,7 @@ def test_a_seed_fixes_the_order_for_both_readers_and_epochs_differ(small_shards)
 @every_reader
 def test_a_slow_consumer_holds_the_reader_back(small_shards, reader, monkeypatch):
     reads = []
-    for module in ("training.data.readers.arrow", "fieldwise.shards.table"):
+    for module in ("training.data.readers.arrow", "fieldwise.shards.files"):
         monkeypatch.setattr(f"{module}.stream_row_group", lambda g, size: reads.append(g) or stream_row_group(g, size))
     monkeypatch.setattr(batches, "WINDOW_BYTES", 1)
     long = replace(small_shards, files=small_shards.files[:1] * 20)

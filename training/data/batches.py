@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fieldwise.shards.table import Packed, RowGroup, RowLayout, Shards
+from fieldwise.shards.files import RowGroup
+from fieldwise.shards.layout import Packed, RowLayout
+from fieldwise.shards.table import Shards
 from training.data.readers import Reader
 from training.data.transfer import allocate
 from training.data.windows import GroupSlice, Window, fill_windows, shuffled_positions
@@ -79,12 +81,8 @@ class Epoch:
             yield from islice(batches, first_step - window_start, None)
 
     @property
-    def _row_bytes(self) -> int:
-        return 4 * self.layout.words
-
-    @property
     def _steps_per_window(self) -> int:
-        batch_bytes = self._row_bytes * int(self.step_rows.max(initial=1))
+        batch_bytes = self.layout.row_bytes * int(self.step_rows.max(initial=1))
         return max(1, WINDOW_BYTES // batch_bytes)
 
     def _windows(self, device: torch.device | None, first_step: int) -> Iterator[Window]:
@@ -97,7 +95,8 @@ class Epoch:
             # Skipped windows are shuffled too, so that a resumed epoch draws the same numbers.
             positions = np.arange(rows) if self.seed is None else shuffled_positions(batch_sizes, generator)
             if step >= first_step:
-                buffer = allocate(rows * self._row_bytes, device).view(np.int32).reshape(rows, self.layout.words)
+                memory = allocate(rows * self.layout.row_bytes, device)
+                buffer = memory.view(np.int32).reshape(rows, self.layout.words)
                 yield Window(buffer, batch_sizes, positions)
 
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fieldwise.shards.table import Packed
+from fieldwise.shards.layout import Packed
 
 
 class _Copy(NamedTuple):

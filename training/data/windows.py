@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldwise.errors import FieldwiseError
-from fieldwise.shards.table import Packed, RowGroup
+from fieldwise.shards.files import RowGroup
+from fieldwise.shards.layout import Packed
 from training.data.readers.base import THREADS, Reader
 
 WINDOWS_AHEAD = THREADS  # with fewer, threads stand idle while the oldest window is finished

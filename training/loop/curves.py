@@ -1,4 +1,4 @@
-"""Learning curves for TensorBoard."""
+"""Write learning curves for TensorBoard."""
 
 import tempfile
 from pathlib import Path
@@ -7,13 +7,19 @@ from typing import Any
 from tensorboardX import SummaryWriter
 
 from fieldwise.store import storage
+from training.manifest import Validation
 
 
-def write_validation(folder: str, number: int, validation: Any) -> None:
-    """A file for each, because an object store cannot append, and a resumed run must add no second point."""
+def write_validation(folder: str, number: int, validation: Validation | Any) -> None:
+    """Write the points of one validation, which is the run's `number`-th.
+
+    Each gets a file, because an object store cannot append, and a resumed run must replace a point, not repeat it.
+    """
+    validation = Validation.model_validate(validation)  # TRANSITIONAL
     with tempfile.TemporaryDirectory() as scratch:
         with SummaryWriter(scratch) as writer:
-            for name, value in dict(validation).items():
-                if name != "epoch":
-                    writer.add_scalar(name.replace("_", "/", 1), value, number)
-        storage.write_bytes(f"{folder}/events.out.tfevents.{number:06}", next(Path(scratch).iterdir()).read_bytes())
+            writer.add_scalar("train/logloss", validation.train_logloss, number)
+            writer.add_scalar("valid/auc", validation.valid_auc, number)
+            writer.add_scalar("valid/logloss", validation.valid_logloss, number)
+        event_file = next(Path(scratch).iterdir())
+        storage.write_bytes(f"{folder}/events.out.tfevents.{number:06}", event_file.read_bytes())

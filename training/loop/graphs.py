@@ -1,7 +1,9 @@
-"""Turn a function into one compiled graph, and replay it on a GPU with one launch.
+"""Two ways to speed up a function: `Compiled` fuses its operations, and `Replayed` launches them as one CUDA graph.
 
-Both record what the function does to tensors, and repeat that without running its Python again. So the function takes
-and returns nothing: it reads and writes tensors in place, never reads a value on the host, and keeps no other state.
+Both record what the function does to tensors, and repeat that without running its Python again. So the function must:
+- take and return nothing, and read and write its tensors in place;
+- never read a tensor's value on the host;
+- keep no state except in tensors.
 """
 
 import gc
@@ -29,10 +31,13 @@ MAX_COMPILE_WORKERS = 4  # each is a process that holds torch
 
 
 class _WithoutValues(FakeTensorMode):
-    """Torch's own mode really runs arithmetic that has only real tensors in it, so a counter would advance."""
+    """Replaces every tensor by a fake one.
+
+    The base class really runs an operation whose arguments are all real tensors, so a step counter would advance.
+    """
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in self.lift_fns:  # these make a constant
+        if func not in self.lift_fns:  # those create constants, which must keep their values
             args, kwargs = tree_map_only(Tensor, self._without_values, (args, kwargs or {}))
         return super().dispatch(func, types, args, kwargs or {})
 
@@ -41,10 +46,11 @@ class _WithoutValues(FakeTensorMode):
 
 
 def record(work: Work) -> torch.fx.GraphModule:
-    """The operations of `work`, its backward pass included. Recording changes no tensor."""
+    """Record the operations of `work`, including its backward pass. This changes no tensor."""
     try:
         with _WithoutValues(allow_non_fake_inputs=True):
-            return make_fx(lambda: work(), _error_on_data_dependent_ops=False)()  # it takes no bound method
+            trace = make_fx(lambda: work(), _error_on_data_dependent_ops=False)  # `make_fx` takes no bound method
+            return trace()
     except (DataDependentOutputException, DynamicOutputShapeException) as error:
         raise InputError(
             "The training step cannot be compiled, because a part of the model reads a tensor's value or selects "
@@ -53,21 +59,33 @@ def record(work: Work) -> torch.fx.GraphModule:
 
 
 class Compiled:
-    """A recording is code of its own, so it compiles once, however many other models this process has compiled."""
+    """Runs `work` compiled by Inductor.
+
+    Torch limits how often it compiles one function. Each recording is a new function, so a process can compile any
+    number of models, and each compiles once.
+    """
 
     def __init__(self, work: Work, ranks_on_host: int) -> None:
         self._run = torch.compile(record(work).forward, fullgraph=True, dynamic=False)
-        self._workers = min(max((os.cpu_count() or 1) // ranks_on_host, 1), MAX_COMPILE_WORKERS)
+        cores_per_rank = max((os.cpu_count() or 1) // ranks_on_host, 1)
+        self._compile_workers = min(cores_per_rank, MAX_COMPILE_WORKERS)
         self._is_built = False
 
     @torch.no_grad()
     def __call__(self) -> None:
         if self._is_built:
             self._run()
-            return
+        else:
+            self._build_and_run()
+
+    def _build_and_run(self) -> None:
+        """Torch compiles during the first call."""
         from torch._inductor import config as inductor
 
-        with inductor.patch(compile_threads=min(self._workers, inductor.compile_threads or self._workers)):
+        workers = self._compile_workers
+        if inductor.compile_threads:  # the user may have asked for fewer
+            workers = min(workers, inductor.compile_threads)
+        with inductor.patch(compile_threads=workers):
             self._run()
         self._is_built = True
 
@@ -91,6 +109,7 @@ class Replayed:
         self._graph.replay()
 
     def _run_directly(self) -> None:
+        """Warm up on the stream that will be captured, in order with the work on the current stream."""
         current = torch.cuda.current_stream(self._stream.device)
         self._stream.wait_stream(current)
         with torch.cuda.stream(self._stream):
@@ -100,7 +119,7 @@ class Replayed:
     def _capture(self) -> torch.cuda.CUDAGraph:
         gc.collect()  # an older graph that was freed during the capture would spoil it
         graph = torch.cuda.CUDAGraph()
-        # The threads of NCCL and Horovod go on calling CUDA meanwhile.
+        # "thread_local" lets the threads of NCCL and Horovod go on calling CUDA during the capture.
         with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
             self._work()
         return graph

@@ -1,16 +1,28 @@
-"""Train the table of category vectors in time that follows the batch, not the table."""
+"""The optimiser of the id table. A step takes time in proportion to the batch, however large the table is."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from training.loop.optimizer import EPSILON, SQUARES_DECAY
 
+MIN_DECAY = 1e-30  # a decay of zero has no logarithm
+
+
+class _Decays(NamedTuple):
+    """For each row, the factors that it has missed since its last update. Each is (rows, 1)."""
+
+    squares: Tensor
+    average: Tensor
+    weights: Tensor
+
 
 class IdTableOptimizer:
-    """Adam without momentum, which would have to move every row at every step.
+    """AdamW without momentum, which would have to move every row at every step.
 
-    A gradient then moves its row as far as under Adam, but at once. What a row misses while it is not looked up
-    (the decay of its squared gradients, of its moving average and of its weights) is made up when it next is.
+    A gradient moves its row as far as under Adam, but all at once. Three decays apply to every row at every step: that
+    of its squared gradients, of its moving average and of its weights. A row makes them up when it is next looked up.
     """
 
     def __init__(self, weights: Tensor, weight_decay: float) -> None:
@@ -18,36 +30,44 @@ class IdTableOptimizer:
         self.average = self.weights.clone()
         self.squares = torch.zeros_like(self.weights)
         self._weight_decay = weight_decay
-        # The logarithms of those three decays so far, and as they stood at each row's last update.
-        self._clock = self.weights.new_zeros(3, dtype=torch.float64)
-        self._updated = self.weights.new_zeros(len(weights), 3, dtype=torch.float64)
+        # The summed logarithms of the three decays: over all steps so far, and up to each row's last update.
+        decay_count = len(_Decays._fields)
+        self._log_decays = self.weights.new_zeros(decay_count, dtype=torch.float64)
+        self._log_decays_at_update = self.weights.new_zeros(len(weights), decay_count, dtype=torch.float64)
 
     def step(self, rows: Tensor, gradients: Tensor, steps: Tensor, rate: Tensor, average_decay: Tensor) -> None:
-        """A row may be listed several times, each time with its whole gradient. The last three are float64 scalars."""
+        """Update `rows`. A row may be listed several times, each time with its whole gradient.
+
+        `steps` (which counts this one), `rate` and `average_decay` are float64 scalars.
+        """
         decays = torch.stack([torch.full_like(rate, SQUARES_DECAY), average_decay, 1 - rate * self._weight_decay])
-        self._clock += decays.clamp(min=1e-30).log()
-        squares_kept, average_kept, weights_kept = self._kept(self._updated.index_select(0, rows))
+        self._log_decays += decays.clamp(min=MIN_DECAY).log()
+        missed = self._decays_since(self._log_decays_at_update.index_select(0, rows))
 
-        squares = self.squares.index_select(0, rows).mul_(squares_kept)
+        squares = self.squares.index_select(0, rows).mul_(missed.squares)
         squares.addcmul_(gradients, gradients, value=1 - SQUARES_DECAY)
-        scale = (squares / (1 - SQUARES_DECAY**steps)).sqrt_().add_(EPSILON)
-        old = self.weights.index_select(0, rows)
-        new = (old * weights_kept).addcdiv_(gradients * -rate, scale)
-        averages = torch.lerp(old, self.average.index_select(0, rows), average_kept)
-        averages += (new - old) * (1 - average_decay)
+        bias_correction = 1 - SQUARES_DECAY**steps
+        denominator = (squares / bias_correction).sqrt_().add_(EPSILON)
+        old_weights = self.weights.index_select(0, rows)
+        new_weights = (old_weights * missed.weights).addcdiv_(gradients * -rate, denominator)
+        # The average moved towards the old weights at every step, and this step's change is then added to it.
+        averages = torch.lerp(old_weights, self.average.index_select(0, rows), missed.average)
+        averages += (new_weights - old_weights) * (1 - average_decay)
 
-        for table, values in ((self.weights, new), (self.squares, squares), (self.average, averages)):
-            table.index_copy_(0, rows, values)
-        self._updated.index_copy_(0, rows, self._clock.expand(len(rows), 3))
+        self.weights.index_copy_(0, rows, new_weights)
+        self.squares.index_copy_(0, rows, squares)
+        self.average.index_copy_(0, rows, averages)
+        self._log_decays_at_update.index_copy_(0, rows, self._log_decays.expand(len(rows), -1))
 
     def catch_up(self) -> None:
         """Bring every row up to date, before the table is evaluated or stored."""
-        squares_kept, average_kept, weights_kept = self._kept(self._updated)
-        self.squares.mul_(squares_kept)
-        self.weights.mul_(weights_kept)
-        torch.lerp(self.weights, self.average, average_kept, out=self.average)
-        self._clock.zero_()
-        self._updated.zero_()
+        missed = self._decays_since(self._log_decays_at_update)
+        self.squares.mul_(missed.squares)
+        self.weights.mul_(missed.weights)
+        torch.lerp(self.weights, self.average, missed.average, out=self.average)
+        self._log_decays.zero_()
+        self._log_decays_at_update.zero_()
 
-    def _kept(self, updated: Tensor) -> tuple[Tensor, ...]:
-        return (self._clock - updated).float().exp_().split(1, dim=1)
+    def _decays_since(self, log_decays_at_update: Tensor) -> _Decays:
+        factors = (self._log_decays - log_decays_at_update).float().exp_()
+        return _Decays(*factors.split(1, dim=1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fieldwise.shards.table import ROW_GROUP_BYTES, RowGroup, stream_row_group
+from fieldwise.shards.files import ROW_GROUP_BYTES, RowGroup, stream_row_group
 from training.data.readers.base import THREADS, GroupStream
 
 # A small chunk stays in the processor's cache while it is read, checksummed and copied into a batch. But each chunk

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 
-from fieldwise.shards.table import Packed, RowGroup
+from fieldwise.shards.files import RowGroup
+from fieldwise.shards.layout import Packed
 
 THREADS = max(2, min(os.cpu_count() or 1, 8))  # that consume a reader's chunks
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from fieldwise.shards.table import COLUMN, RowGroup, read_row_group
+from fieldwise.shards.files import COLUMN, RowGroup, read_row_group
 from fieldwise.store import storage
 from training.data.readers.base import GroupStream
 from training.data.readers.petastorm_adapter import ParquetPiece, petastorm
