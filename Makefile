@@ -8,16 +8,21 @@ GPU = $(or $(GPU_PYTHON),$(wildcard $(BIN)/python),python3) -m
 DEVICE ?= cuda
 KIT ?= gpu-kit
 CUDA_HOME ?= /usr/local/cuda
+# In the order of the files, which ends on quick ones. By default, slow files with few tests would come last.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 SOURCES := pyproject.toml constraints.txt
 
-.PHONY: demo test lint bench bench-gpu check-gpu gpu-kit install horovod horovod-nccl needs-python needs-java needs-compiler needs-cuda needs-chromium
+.PHONY: demo test test-all lint bench bench-gpu check-gpu gpu-kit install horovod horovod-nccl needs-python needs-java needs-compiler needs-cuda needs-chromium
 
 demo: install
 	$(BIN)/fieldwise run conf/demo.yaml
 
-# In the order of the files, which ends on quick ones. By default, slow files with few tests would come last.
-test: needs-compiler needs-chromium horovod .venv/dev.done .venv/airflow.done
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
+test: needs-compiler horovod .venv/dev.done
+	$(PYTEST) -m "not slow" $(TESTS)
+
+# Adds the tests that need a browser, a cluster, a scheduler or the real tables, and those that take long.
+test-all: needs-chromium test .venv/airflow.done
+	$(PYTEST) -m slow
 
 lint: install .venv/dev.done
 	$(BIN)/ruff check .

@@ -43,12 +43,15 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--kinds", nargs="+", default=COMPLETE_KINDS, choices=COMPLETE_KINDS)
     arguments = parser.parse_args()
-    device, repeats = torch.device(arguments.device), 20 if arguments.device == "cuda" else 1
+    device = torch.device(arguments.device)
+    repeats = 20 if device.type == "cuda" else 1
     rows = click_log(arguments.rows, arguments.fields, kinds=arguments.kinds)
     stats = Statistics.fit(rows, ["n*"])
     ours = shaken_model(stats, {"dim": 16}).encoder
-    peer, ours = rtdl_encoder(ours).to(device), ours.to(device)
-    x, z = (torch.from_numpy(form(rows)).to(device) for form in (stats.transform, stats.standardize))
+    peer = rtdl_encoder(ours).to(device)
+    ours = ours.to(device)
+    x = torch.from_numpy(stats.transform(rows)).to(device)
+    z = torch.from_numpy(stats.standardize(rows)).to(device)
     upstream = torch.randn(*x.shape, 16, device=device)
 
     passes = {PEER: partial(both_passes, peer, z, upstream), OURS: partial(both_passes, ours, x, upstream)}
@@ -59,11 +62,12 @@ def main() -> None:
         passes[REPLAYED] = Replayed(partial(both_passes, copies[0], x, upstream), device)
         passes[COMPILED] = Replayed(partial(both_passes, torch.compile(copies[1]), x, upstream), device)
     contenders = {name: partial(repeat, work, repeats, device) for name, work in passes.items()}
-    seconds = {name: [own / repeats for own in times] for name, times in race(contenders, arguments.rounds)[0].items()}
+    totals, _ = race(contenders, arguments.rounds)
+    seconds = {name: [total / repeats for total in rounds] for name, rounds in totals.items()}
 
     title = f"PLE-B, {arguments.rows:,} rows by {arguments.fields} fields ({', '.join(arguments.kinds)}), 64 bins"
     print_table(title, seconds, [PEER], arguments.rows)
-    medians = {name: median(own) for name, own in seconds.items()}
+    medians = {name: median(times) for name, times in seconds.items()}
     for rival in (name for name in TARGETS if name in medians):
         ratios = [f"{medians[rival] / time:.1f}x ({name})" for name, time in medians.items() if name not in TARGETS]
         print_figure(f"{title}, against {rival}", "; ".join(ratios), TARGETS[rival])

@@ -21,18 +21,20 @@ COMPLETE_KINDS = tuple(kind for kind in KINDS if kind != "often_missing")  # the
 
 def in_rtdl_slots(steps: Tensor, bins: list[int]) -> Tensor:
     """rtdl keeps a field's last bin in the last slot, and pads in the middle, up to the most bins of any field."""
-    orders = [[*range(own - 1), *range(own, max(bins)), own - 1] for own in bins]
-    return torch.stack([own[order] for own, order in zip(steps, orders, strict=True)])
+    orders = [[*range(count - 1), *range(count, max(bins)), count - 1] for count in bins]
+    return torch.stack([field_steps[order] for field_steps, order in zip(steps, orders, strict=True)])
 
 
 def rtdl_encoder(ours: PleB) -> nn.Module:
     """It takes z-scores."""
-    bins, edges = (ours.bins.last + 1).tolist(), ours.scaling.finish(ours.bins.edges.T).T
+    bins = (ours.bins.last + 1).tolist()
+    edges = ours.scaling.finish(ours.bins.edges.T).T
     with warnings.catch_warnings(action="ignore"):
-        own_edges = [field[: count + 1] for field, count in zip(edges, bins, strict=True)]
-        peer = rtdl.PiecewiseLinearEmbeddings(own_edges, ours.weight.shape[1], activation=False, version="B")
+        unpadded_edges = [field[: count + 1] for field, count in zip(edges, bins, strict=True)]
+        peer = rtdl.PiecewiseLinearEmbeddings(unpadded_edges, ours.weight.shape[1], activation=False, version="B")
     peer.linear.weight.data = in_rtdl_slots(ours.steps.data, bins)
-    peer.linear0.weight.data, peer.linear0.bias.data = ours.weight.data.clone(), ours.bias.data.clone()
+    peer.linear0.weight.data = ours.weight.data.clone()
+    peer.linear0.bias.data = ours.bias.data.clone()
     return peer
 
 

@@ -25,13 +25,14 @@ def size_arguments(
 
 def race(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> tuple[dict[str, list[float]], dict[str, Any]]:
     """Each one's seconds and last result. They alternate, after a round that is not counted, to share the noise."""
-    seconds, results = {name: [] for name in contenders}, {}
+    seconds = {name: [] for name in contenders}
+    results = {}
     for _ in range(rounds + 1):
         for name, run in contenders.items():
             started = time.perf_counter()
             results[name] = run()
             seconds[name].append(time.perf_counter() - started)
-    return {name: own[1:] for name, own in seconds.items()}, results
+    return {name: times[1:] for name, times in seconds.items()}, results
 
 
 def print_table(title: str, seconds: Mapping[str, list[float]], peers: list[str], rows: int) -> None:
@@ -41,11 +42,11 @@ def print_table(title: str, seconds: Mapping[str, list[float]], peers: list[str]
     lines = [
         [
             name,
-            f"{factor * median(own):.2f} ({factor * min(own):.2f} to {factor * max(own):.2f})",
-            f"{rows / median(own):,.0f}",
-            f"{best / median(own):.2f}x",
+            f"{factor * median(times):.2f} ({factor * min(times):.2f} to {factor * max(times):.2f})",
+            f"{rows / median(times):,.0f}",
+            f"{best / median(times):.2f}x",
         ]
-        for name, own in seconds.items()
+        for name, times in seconds.items()
     ]
     print_lines(title, ["Method", f"{unit}, median (range)", "Rows a second", "Against the best peer"], lines)
 

@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -31,6 +32,30 @@ def test_a_folder_imports_only_from_those_above_it(layer):
 
     assert found
     assert {name: wrong for name, wrong in found.items() if wrong} == {}
+
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imported_modules(path, modules):
+    """Which of `modules` a file imports, also within functions and for type checking only."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in modules)
+        elif isinstance(node, ast.ImportFrom) and node.module in modules:
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                yield submodule if submodule in modules else node.module
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    modules = {module_name(path): path for layer in LAYERS for path in (ROOT / layer).rglob("*.py")}
+    imports = {name: set(imported_modules(path, modules)) for name, path in modules.items()}
+
+    order = list(TopologicalSorter(imports).static_order())  # its error names the modules of a cycle
+
+    assert order.index("fieldwise.errors") < order.index("jobs.commands.run")
 
 
 @pytest.mark.parametrize("library", ["horovod", "petastorm"])

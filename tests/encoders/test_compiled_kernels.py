@@ -14,6 +14,7 @@ SHARED_KIB = {"75": 64, "80": 163, "89": 99, "90": 227}
 KERNELS_WITH_DOT = {"_spread_rows", "_forward", "_backward"}
 KERNELS = {"_locate", "_interpolate", "_sum_rows", "_dot_rows", "_add_partials", *KERNELS_WITH_DOT}
 
+pytestmark = pytest.mark.slow
 every_architecture = pytest.mark.parametrize("architecture", SHARED_KIB)
 
 
