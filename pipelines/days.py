@@ -18,8 +18,8 @@ from fieldwise.store import storage
 from pipelines.sources.parquet_files import ParquetFiles, Wanted
 from pipelines.sources.source import on_sparks_route
 from pipelines.sources.spark_rows import file_location
+from pipelines.spark.quoting import quoted
 from pipelines.spark.scan import Batches, Scan, Table
-from pipelines.spark.session import quoted
 
 _DATE_TEXT = r"^\d{4}-\d\d-\d\d$"
 _UNDATED = -1  # in place of a day's index, for rows without a valid time

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.config.loading import Config
-from fieldwise.data.columns import to_weights
+from fieldwise.config.run_config import Config
+from fieldwise.data.numbers import to_weights
 from fieldwise.data.split import TRAIN, VALID, Split
 from fieldwise.data.tasks import Task
 from fieldwise.data.window import Window, day_from_number
@@ -72,7 +72,7 @@ class HeldOut:
 
 def score_held_out(table: Table, held_out: HeldOut, candidate: Bundle, current: Bundle, config: Config) -> pa.Table:
     """Score the held-out rows with both models, and return them as `SCORED`."""
-    task = config.target
+    task = config.task
     weight = config.weight
     candidate_on_workers = BundleOnWorkers.of(candidate)
     current_on_workers = BundleOnWorkers.of(current)

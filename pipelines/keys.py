@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
-from fieldwise.data.columns import Column, to_text
+from fieldwise.data.categories import to_text
+from fieldwise.data.columns import Column
 from fieldwise.data.split import Split
 from fieldwise.data.window import day_from_number
 from fieldwise.shards.packed_from import KeyCounts

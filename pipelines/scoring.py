@@ -1,10 +1,9 @@
-"""Put a table through a bundle, for its scores or for what preprocessing makes of it."""
+"""Put a table through a bundle, for its scores or for what its preprocessing makes of each field."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress
 from typing import Self
 
 import pyarrow as pa
@@ -18,16 +17,21 @@ from fieldwise.errors import InputError, did_you_mean, listing
 from fieldwise.serving.bundle import Bundle
 from fieldwise.serving.scorer import Scorer
 from fieldwise.stats.views import ID, NUMERIC_VIEWS, SCORE, column_name, view_columns, view_fields
+from pipelines.spark.quoting import quoted
 from pipelines.spark.scan import Batches, Table
-from pipelines.spark.session import quoted
 
-EMBEDDING = "embedding"
-OUTPUT_CELLS = 1 << 22  # in one batch to Spark
+EMBEDDING = "embedding"  # the one view that comes from the model, and not from a kind of field
+
+# A batch that a task hands back to Spark has about this many cells, but at least this many rows.
+BATCH_CELLS = 1 << 22
+MIN_BATCH_ROWS = 256
+
+_PLAIN_INTEGER = r"\A(0|-?[1-9][0-9]{0,17})\z"  # it fits an int64, and converts back to the same text
 
 
 @dataclass(frozen=True)
 class BundleOnWorkers:
-    """A bundle by reference, small enough to send with every task."""
+    """A reference to a bundle, which is small enough to send with every task."""
 
     folder: str
     id: str
@@ -37,24 +41,39 @@ class BundleOnWorkers:
         return cls(bundle.folder, bundle.id)
 
     def load(self) -> Scorer:
-        return _load(self.folder, self.id)
+        """Return the bundle's scorer. Each Python worker reads the bundle only once."""
+        return _load_scorer(self.folder, self.id)
+
+
+@lru_cache(maxsize=1)
+def _load_scorer(folder: str, bundle_id: str) -> Scorer:
+    bundle = Bundle.read(folder)
+    if bundle.id != bundle_id:
+        raise InputError(f"The bundle {folder} was replaced while it was in use. Run the job again.")
+    return Scorer(bundle, threads=1)  # Spark already runs a worker on every core
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """New columns, and how a bundle gives them for some rows."""
+    """Some new columns, and the function that computes them for some rows."""
 
     fields: Sequence[pa.Field]
     compute: Callable[[Scorer, pa.Table], list[Column]]
 
 
-SCORES = Outputs([pa.field(SCORE, pa.float64())], lambda scorer, rows: [pa.array(scorer.predict(rows))])
+def _compute_scores(scorer: Scorer, rows: pa.Table) -> list[Column]:
+    return [pa.array(scorer.predict(rows))]
+
+
+SCORES = Outputs([pa.field(SCORE, pa.float64())], _compute_scores)
 
 
 def view_outputs(bundle: Bundle, views: Sequence[str]) -> Outputs:
-    known = [*NUMERIC_VIEWS, ID, EMBEDDING]
-    if unknown := [view for view in views if view not in known]:
-        raise InputError(f"--as {unknown[0]!r} is unknown. {did_you_mean(unknown[0], known)}")
+    """Return a column for each of these views and each field that has that view."""
+    known_views = [*NUMERIC_VIEWS, ID, EMBEDDING]
+    for view in views:
+        if view not in known_views:
+            raise InputError(f"--as {view!r} is unknown. {did_you_mean(view, known_views)}")
     embedded = bundle.description["embeddings"] if EMBEDDING in views else []
     fields = list(view_fields(bundle.statistics, views).values())
     fields += [pa.field(column_name(name, EMBEDDING), pa.list_(pa.float32())) for name in embedded]
@@ -62,53 +81,80 @@ def view_outputs(bundle: Bundle, views: Sequence[str]) -> Outputs:
         raise InputError(f"The model has no field that {listing(views)} applies to. Choose another --as.")
 
     def compute(scorer: Scorer, rows: pa.Table) -> list[Column]:
-        columns = view_columns(scorer.statistics, dict(zip(rows.column_names, rows.columns, strict=True)), views)
+        raw_columns = dict(zip(rows.column_names, rows.columns, strict=True))
+        columns = view_columns(scorer.statistics, raw_columns, views)
         if embedded:
-            vectors = scorer.run(rows, ["embeddings"])[0].transpose(1, 0, 2)
-            columns += [pa.FixedSizeListArray.from_arrays(own.ravel(), own.shape[1]) for own in vectors]
+            columns += _embedding_columns(scorer, rows)
         return columns
 
     return Outputs(fields, compute)
 
 
-def add_outputs(table: Table, name: str, bundle: Bundle, key: Sequence[str], outputs: Outputs) -> DataFrame:
-    """The key (with no key, every input column) and the outputs."""
-    statistics, kept, shared = bundle.statistics, list(key or table.columns), BundleOnWorkers.of(bundle)
-    columns = [*statistics.fields, *kept]
-    require_columns(dict.fromkeys(columns), table.columns, name)
-    new = {field.name.lower() for field in outputs.fields}
-    if taken := [column for column in kept if column.lower() in new]:
-        raise InputError(f"{name} has a column {taken[0]!r} already. Rename it, or set a `key` without it.")
-    # A key stays as written even if it is also a numeric field.
-    scan = table.scan(columns, set(statistics.numeric) - set(key))
-    schema = pa.schema([*(scan.schema.field(column) for column in kept), *outputs.fields])
-    width = sum(bundle.description["dim"] if pa.types.is_list(field.type) else 1 for field in outputs.fields)
-    step = max(OUTPUT_CELLS // (width + len(kept)), 256)
+def _embedding_columns(scorer: Scorer, rows: pa.Table) -> list[Column]:
+    (embeddings,) = scorer.run(rows, ["embeddings"])
+    _, field_count, dim = embeddings.shape
+    return [pa.FixedSizeListArray.from_arrays(embeddings[:, index].ravel(), dim) for index in range(field_count)]
 
-    def compute(_: int, blocks: Iterator[pa.Table]) -> Batches:
-        for part in (block.slice(start, step) for block in blocks for start in range(0, len(block), step)):
-            new = outputs.compute(shared.load(), part)
-            yield from pa.table([*part.select(kept).columns, *new], schema.names).cast(schema).to_batches()
+
+def add_outputs(table: Table, name: str, bundle: Bundle, key: Sequence[str], outputs: Outputs) -> DataFrame:
+    """Return each row's key and its outputs. Without a key, all of the table's columns are kept instead.
+
+    `name` is the table's, for messages.
+    """
+    statistics = bundle.statistics
+    kept_columns = list(key or table.columns)
+    read_columns = [*statistics.fields, *kept_columns]
+    require_columns(dict.fromkeys(read_columns), table.columns, name)
+    _check_names_are_free(outputs, kept_columns, name)
+
+    # A key stays as it was written, even if it is also a numeric field.
+    scan = table.scan(read_columns, set(statistics.numeric) - set(key))
+    kept_fields = [scan.schema.field(column) for column in kept_columns]
+    schema = pa.schema([*kept_fields, *outputs.fields])
+    row_cells = len(kept_columns) + _output_cells(outputs, bundle)
+    batch_rows = max(BATCH_CELLS // row_cells, MIN_BATCH_ROWS)
+    bundle_on_workers = BundleOnWorkers.of(bundle)
+
+    def compute(_task: int, blocks: Iterator[pa.Table]) -> Batches:
+        for block in blocks:
+            for start in range(0, len(block), batch_rows):
+                rows = block.slice(start, batch_rows)
+                new_columns = outputs.compute(bundle_on_workers.load(), rows)
+                result = pa.table([*rows.select(kept_columns).columns, *new_columns], schema.names)
+                yield from result.cast(schema).to_batches()
 
     return scan.map(compute, schema)
 
 
+def _check_names_are_free(outputs: Outputs, kept_columns: Sequence[str], table_name: str) -> None:
+    """Refuse a column that has the name of an output. Spark ignores the case of names."""
+    output_names = {field.name.lower() for field in outputs.fields}
+    for column in kept_columns:
+        if column.lower() in output_names:
+            raise InputError(f"{table_name} has a column {column!r} already. Rename it, or set a `key` without it.")
+
+
+def _output_cells(outputs: Outputs, bundle: Bundle) -> int:
+    """Estimate the values in one row of outputs, taking every list to be as long as an embedding."""
+    lists = sum(pa.types.is_list(field.type) for field in outputs.fields)
+    scalars = len(outputs.fields) - lists
+    return int(scalars + lists * bundle.description["dim"])
+
+
 @contextmanager
-def with_whole_numbers(scores: DataFrame) -> Iterator[DataFrame]:
-    """For CSV input, where all is text: a column becomes integers if that changes no value, as it would "007"."""
-    text = {field.name: F.col(quoted(field.name)) for field in scores.schema if field.dataType == StringType()}
+def with_whole_numbers(rows: DataFrame) -> Iterator[DataFrame]:
+    """Turn each text column into integers if that changes none of its values, as it would change "007".
+
+    This is for CSV input, where every column is text. The rows are cached until the block ends, since they are read
+    twice.
+    """
+    names = [field.name for field in rows.schema if field.dataType == StringType()]
     try:
-        checks = (F.bool_and(column.rlike(r"\A(0|-?[1-9][0-9]{0,17})\z")) for column in text.values())
-        is_whole = scores.persist(StorageLevel.DISK_ONLY).agg(F.count("*"), *checks).collect()[0][1:]
-        yield scores.withColumns({name: text[name].cast("long") for name in compress(text, is_whole)})
+        rows.persist(StorageLevel.DISK_ONLY)
+        checks = [F.bool_and(F.col(quoted(name)).rlike(_PLAIN_INTEGER)) for name in names]
+        # Spark needs at least one aggregate, and there may be no text column.
+        _count, *results = rows.agg(F.count("*"), *checks).collect()[0]
+        whole_names = [name for name, is_whole in zip(names, results, strict=True) if is_whole]
+        yield rows.withColumns({name: F.col(quoted(name)).cast("long") for name in whole_names})
     finally:
-        scores.unpersist()
-
-
-@lru_cache(maxsize=1)
-def _load(folder: str, bundle_id: str) -> Scorer:
-    """Once for each Python worker. Spark runs a worker on every core, so each gets one thread."""
-    bundle = Bundle.read(folder)
-    if bundle.id != bundle_id:
-        raise InputError(f"The bundle {folder} was replaced while it was in use. Run the job again.")
-    return Scorer(bundle, threads=1)
+        rows.unpersist()

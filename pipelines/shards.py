@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.data.hashing import to_unit
 from fieldwise.data.split import SPLITS, Split
 from fieldwise.errors import FieldwiseError
@@ -92,7 +92,7 @@ def write_shard_table(
     `rows` has the size of each split, as the statistics counted it.
     """
     slices = _slice_vocabularies(source, config, stats)
-    packer = Packer(stats.rules, config.target, config.weight, config.metrics.group, slices)
+    packer = Packer(stats.rules, config.task, config.weight, config.metrics.group, slices)
     files = write_shards(source, table, packer, Split.of(config, source.columns), rows, config.keep_negatives)
     commit_shard_files(spark, table)
     return WrittenShards(packer.layout, files, config.keep_negatives, packer.slice_values())

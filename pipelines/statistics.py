@@ -1,6 +1,5 @@
 """Fit statistics in a scan or two: a summary of each numeric field, and the counts of each category."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,17 +20,17 @@ from fieldwise.data.label import Label
 from fieldwise.data.split import TRAIN, Split
 from fieldwise.shards.table import SPLITS
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.summary import Summary, SummaryTree
+from fieldwise.stats.summary import Summary
 from fieldwise.stats.vocabulary import TOKEN_COUNTS, count_tokens
 from fieldwise.store import storage
 from pipelines.spark.gather import gather
 from pipelines.spark.scan import Batches, Table
 from pipelines.spark.session import hadoop_path, literal_path
-from pipelines.summaries import FAN_IN, SUMMARY_LINES, merge_summaries, summary_lines, take_results
+from pipelines.summaries import SUMMARY_RECORDS, RunningSummaries, merge_summaries, summary_batches
 
 LINES = "lines"
 # A line is either a numeric field's summary or a categorical field's token with its count.
-_LINES = pa.schema([*SUMMARY_LINES, ("token", pa.string()), ("count", pa.int64())])
+_LINES = pa.schema([*SUMMARY_RECORDS, ("token", pa.string()), ("count", pa.int64())])
 _SIDES = -1  # the summary of the rows' split codes, which counts each split's rows and positives
 _FIRST_ROUNDED = -2  # from here down, for each numeric field, what its column's type makes of the sentinels
 # Spark holds a task's cached lines in its heap, up to 800 MB of them, even when they are cached on disk. So with more
@@ -74,7 +73,7 @@ def store_summary(table: Table, fields: FieldPlan, label: Label, folder: str, or
         pq.ParquetWriter(file, _LINES, compression="zstd", write_statistics=False) as writer,
     ):
         # In small row groups, of which Spark's reader holds one at a time.
-        for batch in summary_lines(summaries.items(), order, _LINES):
+        for batch in summary_batches(summaries.items(), order, _LINES):
             writer.write_batch(batch)
     return summaries[_SIDES].count
 
@@ -145,20 +144,20 @@ def count_values(table: Table, columns: Sequence[str], numeric: Collection[str],
 
 
 def _summarise(fields: FieldPlan, label: Label, split: Split | None, task: int, blocks: Iterator[pa.Table]) -> Batches:
-    trees: dict[int, SummaryTree] = defaultdict(lambda: SummaryTree(FAN_IN))
+    trees = RunningSummaries()
     for block in blocks:
         sides, labels = split.assign(block) if split else np.full(len(block), TRAIN), label.read(block)
-        trees[_SIDES].add(Summary.of(sides.astype(np.float32), np.flatnonzero(labels)))
+        trees.add(_SIDES, Summary.of(sides.astype(np.float32), np.flatnonzero(labels)))
         train = np.flatnonzero(sides == TRAIN)
         positive = np.flatnonzero(labels[train])
         for place, (name, missing) in enumerate(fields.numeric.items()):
-            trees[place].add(Summary.of(missing.read(block[name], name).take(train, mode="clip"), positive))
+            trees.add(place, Summary.of(missing.read(block[name], name).take(train, mode="clip"), positive))
             if rounded := missing.lookalikes_in(block[name]):
-                trees[_FIRST_ROUNDED - place].add(Summary.of(np.array(rounded)))
+                trees.add(_FIRST_ROUNDED - place, Summary.of(np.array(rounded)))
         for place, (name, buckets) in enumerate(fields.categorical.items()):
             yield _token_lines(place, task, count_tokens(block[name].take(train), name, hashed=bool(buckets)))
 
-    yield from summary_lines(take_results(trees), task, _LINES)
+    yield from summary_batches(trees.drain(), task, _LINES)
 
 
 def _token_lines(field: int, task: int, counts: pa.Table) -> pa.RecordBatch:

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.data.columns import Column, is_opaque, is_text, read_numbers, to_numbers, to_tokens
+from fieldwise.data.categories import to_tokens
+from fieldwise.data.columns import Column, is_opaque, is_text
+from fieldwise.data.numbers import read_numbers, to_numbers
 
 Hashes = NDArray[np.uint64]
 

@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SplitSettings
-from fieldwise.data.columns import Column, to_choices
+from fieldwise.data.categories import to_choices
+from fieldwise.data.columns import Column
 from fieldwise.data.field_plan import is_row_number
 from fieldwise.data.hashing import hash_rows, hash_tokens, hash_values, to_unit
 from fieldwise.data.split_description import ColumnSplit, HashSplit, SplitDescription, TimeSplit, WindowSplit

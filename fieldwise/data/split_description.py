@@ -1,12 +1,6 @@
 """How rows were split, as the statistics record it. The keys are those of a config's `split` and `window`."""
 
-from pydantic import Field
-
-from fieldwise.store.records import Record
-
-
-def _is_none(value: object) -> bool:
-    return value is None
+from fieldwise.store.records import Record, omitted_if_none
 
 
 class HashSplit(Record):
@@ -32,7 +26,7 @@ class TimeSplit(Record):
 
     time: str
     valid_from: float | str
-    test_from: float | str | None = Field(default=None, exclude_if=_is_none)
+    test_from: float | str | None = omitted_if_none()
 
 
 class WindowSplit(Record):
@@ -42,7 +36,7 @@ class WindowSplit(Record):
     zone: str
     train: str
     valid: str
-    test: str | None = Field(default=None, exclude_if=_is_none)
+    test: str | None = omitted_if_none()
 
 
 SplitDescription = HashSplit | ColumnSplit | TimeSplit | WindowSplit

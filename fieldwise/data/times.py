@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fieldwise.config.settings import Moment, TimeRange
-from fieldwise.data.columns import Column, is_text, refuse_values, to_numbers
+from fieldwise.data.columns import Column, is_text, refuse_values
+from fieldwise.data.numbers import to_numbers
 from fieldwise.errors import InputError
 
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -1,12 +1,13 @@
-"""How much worse a candidate is than the current model, alone and together with the releases before it."""
+"""How much a series of releases has lost together, so that many small losses cannot add up unnoticed."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from fieldwise.config.settings import GateSettings
+from fieldwise.gates import comparison as _new  # TRANSITIONAL
 from fieldwise.gates.comparison import LEVEL, METRICS  # noqa: F401  # TRANSITIONAL: LEVEL
 from fieldwise.gates.paired import Difference
-from fieldwise.store.releases import Release
+from fieldwise.store.releases import Release, Shortfall
 
 
 class _Metrics(dict[str, Any]):  # TRANSITIONAL
@@ -22,54 +23,62 @@ class _Metrics(dict[str, Any]):  # TRANSITIONAL
 
 @dataclass(frozen=True)
 class Comparison:  # TRANSITIONAL
-    """The candidate and a release on the same rows."""
-
     candidate: dict[str, Any]
     current: dict[str, Any]
-    differences: dict[str, Difference]  # by metric, the candidate's less the release's
-    lost_fields: list[str]  # the release's fields that the rows lacked
+    differences: dict[str, Difference]
+    lost_fields: list[str]
 
     def __post_init__(self) -> None:
         vars(self).update(candidate=_Metrics(self.candidate), current=_Metrics(self.current))
 
     def loss(self, metric: str) -> Difference:
-        """Positive if the candidate is worse: the drop in AUC, or the rise in log loss as a share of it."""
         return self.differences[metric].times(-1 if metric == "auc" else 1 / self.current["logloss"])
 
 
-@dataclass(frozen=True)
-class Shortfall:
-    """What a series of releases has lost in one metric."""
-
-    value: float
-    variance: float
-    since: int  # the release before the first loss
-    limit: float  # the user's, when the last loss was published; 0 for none
-
+class _WithLoss(Shortfall):  # TRANSITIONAL
     @property
     def loss(self) -> Difference:
-        return Difference(self.value, self.variance)
+        return loss_of(self)
 
 
 def given_limit(settings: GateSettings, metric: str) -> float | None:
+    """Return the largest loss that the config allows in a metric, if it sets one."""
     return settings.max_auc_drop if metric == "auc" else settings.max_logloss_rise
 
 
+def loss_of(shortfall: Shortfall) -> Difference:
+    """Return what the series has lost so far, as a measurement that others can be added to."""
+    return Difference(shortfall.value, shortfall.variance)
+
+
 def open_shortfall(release: Release, metric: str, settings: GateSettings) -> Shortfall | None:
-    """A loss that a person allowed with a wider limit than today's is settled. It would stop every later model."""
-    if metric not in release.shortfall:
+    """Return the series of losses that leads up to this release, if it still counts.
+
+    It does not count if a person allowed it with a wider limit than today's, because it would stop every later model.
+    """
+    shortfall = release.shortfall.get(metric)
+    if shortfall is None or shortfall.limit > _limit_or_zero(settings, metric):
         return None
-    shortfall = Shortfall(**release.shortfall[metric])
-    return shortfall if shortfall.limit <= (given_limit(settings, metric) or 0) else None
+    return _WithLoss.model_construct(**dict(shortfall))  # TRANSITIONAL: return shortfall
 
 
-def shortfall_after(comparison: Any, current: Release, settings: GateSettings) -> dict[str, dict[str, Any]]:
-    """What the candidate's release records. A series ends once gains have made up for its losses."""
-    recorded = {}
+def shortfall_after(
+    comparison: _new.Comparison | Comparison, current: Release, settings: GateSettings
+) -> dict[str, Shortfall]:
+    """Return what the candidate's release records, by metric. A series ends once gains have made up for its losses."""
+    shortfalls = {}
     for metric in METRICS:
+        total = comparison.loss(metric)
+        since = current.number
         earlier = open_shortfall(current, metric, settings)
-        total = comparison.loss(metric) + (earlier.loss if earlier else Difference())
+        if earlier:
+            total += loss_of(earlier)
+            since = earlier.since
         if total.value > 0:
-            since = earlier.since if earlier else current.number
-            recorded[metric] = asdict(Shortfall(total.value, total.variance, since, given_limit(settings, metric) or 0))
-    return recorded
+            limit = _limit_or_zero(settings, metric)
+            shortfalls[metric] = Shortfall(value=total.value, variance=total.variance, since=since, limit=limit)
+    return shortfalls
+
+
+def _limit_or_zero(settings: GateSettings, metric: str) -> float:
+    return given_limit(settings, metric) or 0

@@ -17,7 +17,7 @@ import xxhash
 from fieldwise.errors import DamagedError
 from fieldwise.shards.layout import Packed, RowLayout
 from fieldwise.store import storage
-from fieldwise.store.stages import mark_damaged
+from fieldwise.store.manifests import mark_damaged
 
 COLUMN = "row"
 ROW_GROUP_BYTES = 8 << 20

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from fieldwise.store.records import Record
+from fieldwise.store.manifests import Manifest
+from fieldwise.store.releases import DayRecord
 
 
 class KeyCounts(NamedTuple):
@@ -14,10 +15,12 @@ class KeyCounts(NamedTuple):
     shared: int  # the keys that occur in more than one split
 
 
-class PackedFrom(Record):
+class PackedFrom(Manifest):
     """Facts that only a scan of the source can tell."""
+
+    FORMAT_VERSION = 2
 
     splits: list[str] = ["train", "valid"]  # those that should have rows
     keys: list[KeyCounts] = []
     window: dict[str, Any] | None = None  # the config's `window` section
-    days: dict[str, dict[str, Any]] = {}  # as a release records them
+    days: dict[str, DayRecord] = {}  # by ISO date

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fieldwise.data.columns import Column, to_weights
+from fieldwise.data.columns import Column
 from fieldwise.data.hashing import hash_tokens
+from fieldwise.data.numbers import to_weights
 from fieldwise.data.tasks import Task
 from fieldwise.shards.layout import GROUP_WORDS, Block, Packed, RowLayout
 from fieldwise.shards.transposing import copy_rows, transposed  # noqa: F401  # TRANSITIONAL: transposed

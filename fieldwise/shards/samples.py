@@ -1,4 +1,4 @@
-"""The raw rows that a model's shards keep of each split. They stand for its data where the source cannot."""
+"""The samples of raw rows in a model's shards. They stand in for its data when the source no longer has that data."""
 
 import logging
 from dataclasses import dataclass
@@ -6,21 +6,24 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fieldwise.errors import ForbiddenError, InputError
-from fieldwise.gates.histogram import Floats
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards, read_sample
-from fieldwise.store.stages import read_manifest, resolve
+from fieldwise.store.layout import resolve
+from fieldwise.store.manifests import Manifest, read_manifest
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Sample:
-    rows: pa.Table  # the model's fields
-    labels: Floats
-    weights: Floats
+    """A random sample of one split."""
+
+    rows: pa.Table  # the raw values of the model's fields
+    labels: NDArray[np.float64]
+    weights: NDArray[np.float64]
 
     @classmethod
     def read(cls, shards: Shards, split: str) -> Self:
@@ -29,21 +32,31 @@ class Sample:
         return cls(rows, labels.astype(np.float64), weights.astype(np.float64))
 
 
+class _TrainedOn(Manifest):
+    """The one key of a model's manifest that is needed here."""
+
+    FORMAT_VERSION = 2  # that of `training.manifest.ModelManifest`, which this package cannot import
+
+    shards: str
+
+
 @dataclass(frozen=True)
 class Samples:
+    """The samples of the rows that a model was trained and validated on."""
+
     shards: Shards
     train: Sample
     valid: Sample
 
     @classmethod
     def of(cls, output: str, bundle: Bundle) -> Self | None:
-        """None if the bundle's shards are gone or damaged."""
+        """Read the samples of a bundle's model. The result is None if its shards are gone or damaged."""
         try:
-            model = read_manifest(resolve(output, bundle.description["trained"]))
-            shards = Shards.open(resolve(output, model["shards"]))
+            model = read_manifest(resolve(output, bundle.description["trained"]), _TrainedOn)
+            shards = Shards.open(resolve(output, model.shards))
             return cls(shards, Sample.read(shards, "train"), Sample.read(shards, "valid"))
         except ForbiddenError:
             raise
-        except InputError as absence:
-            log.warning("The rows that %s was trained on are not at hand: %s", bundle.folder, absence)
+        except InputError as error:
+            log.warning("The rows that %s was trained on are not at hand: %s", bundle.folder, error)
             return None

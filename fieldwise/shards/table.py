@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
 
 from fieldwise.data.split import SPLITS
 from fieldwise.errors import InputError
@@ -26,15 +25,18 @@ from fieldwise.shards.layout import Packed, RowLayout, StoredLayout
 from fieldwise.shards.sample_files import PACKED_ROW, raw_sample_path, read_raw_sample
 from fieldwise.stats.statistics import Statistics
 from fieldwise.store import leases, storage
-from fieldwise.store.records import Record
-from fieldwise.store.stages import file_sizes, is_finished, or_rebuilt, read_manifest, write_manifest
+from fieldwise.store.manifests import Manifest, file_sizes, is_finished, read_manifest, write_manifest
+from fieldwise.store.records import omitted_if_none
+from fieldwise.store.stages import or_rebuilt
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 2  # TRANSITIONAL
 STATISTICS = "_statistics"  # the folder within the table that holds a copy of the statistics
 
 
-class ShardManifest(Record):
+class ShardManifest(Manifest):
     """What a finished table of shards records about itself."""
+
+    FORMAT_VERSION = 2
 
     rows: dict[str, int]  # by split
     id: str
@@ -44,7 +46,19 @@ class ShardManifest(Record):
     slices: dict[str, list[str]]
     files: list[ShardFile]
     # The result of `fieldwise stats` that the shards were made from, relative to `output`.
-    statistics: str | None = Field(default=None, exclude_if=lambda folder: folder is None)
+    statistics: str | None = omitted_if_none()
+
+
+class _AnyManifest(Manifest):
+    """The manifest of any kind of result. Only that of shards has a layout."""
+
+    FORMAT_VERSION = ShardManifest.FORMAT_VERSION
+
+    layout: StoredLayout | None = None
+
+
+def _holds_shards(location: str) -> bool:
+    return is_finished(location) and read_manifest(location, _AnyManifest).layout is not None
 
 
 @dataclass(frozen=True)
@@ -65,10 +79,9 @@ class Shards:
         location = storage.absolute(table)
         leases.use(location)
         location = or_rebuilt(location)
-        document = read_manifest(location, FORMAT_VERSION) if is_finished(location) else {}
-        if "layout" not in document:
+        if not _holds_shards(location):
             raise InputError(f"{location} holds no finished shards. Use the `table` that `fieldwise shards` printed.")
-        return cls.from_manifest(location, ShardManifest.model_validate(document))
+        return cls.from_manifest(location, read_manifest(location, ShardManifest))
 
     @classmethod
     def open_checked(cls, table: str) -> Self:
@@ -155,7 +168,7 @@ def finish_shards(
     """
     statistics.save(f"{table}/{STATISTICS}")
     manifest = _manifest(shards_id, statistics.id, written, statistics_folder)
-    write_manifest(table, manifest.to_document(), FORMAT_VERSION)
+    write_manifest(table, manifest)
     return Shards.from_manifest(table, manifest)
 
 

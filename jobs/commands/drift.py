@@ -1,25 +1,20 @@
-"""`fieldwise drift`"""
+"""`fieldwise drift`: compare a table with the rows that a model was trained on."""
 
 import logging
-from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from fieldwise.audit.drift import drift_values, measure_drift, sampled_categories
-from fieldwise.config.settings import DriftSettings, TimeRange, validated
+from fieldwise.config.run_config import Config
+from fieldwise.config.settings import TimeRange, validated
 from fieldwise.data.columns import require_columns
 from fieldwise.errors import InputError
-from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.samples import Samples
-from fieldwise.store import storage
+from fieldwise.store import layout, storage
 from fieldwise.store.stages import Stage
-from jobs.gates.verdicts import describe_verdict, read_verdict, store_verdict
+from fieldwise.store.verdicts import read_verdict_as
+from jobs.audits.drift import DriftVerdict, check_drift
+from jobs.gates.verdicts import describe_verdict
 from jobs.workspace import Workspace
 
-if TYPE_CHECKING:
-    from pipelines.spark.scan import Table
-
-FORMAT_VERSION = 1
+PRINTED_EFFECTS = 5
 
 log = logging.getLogger(__name__)
 
@@ -30,66 +25,44 @@ def run(
     bundle: str | None = None,
     since: str | None = None,
     until: str | None = None,
-) -> dict[str, Any]:
+) -> DriftVerdict:
     from pipelines.sources.snapshot import pin_like
     from pipelines.sources.source import open_table, with_omitted_nulls
 
-    config, model = workspace.config, workspace.bundle(bundle)
-    stats = model.statistics
-    period = _period(config.drift.time or (config.window or config.split).time, since, until)
-    fields = stats.fields
+    config = workspace.config
+    model = workspace.bundle(bundle)
+    fields = model.statistics.fields
+    period = _period(config, since, until)
+
     snapshot = pin_like(config.source, storage.absolute(input)) if input else workspace.snapshot
     table = with_omitted_nulls(open_table(workspace.spark, snapshot), snapshot, fields)
-    require_columns([*fields, *([period.column] if period else [])], table.columns, snapshot.name)
+    needed_columns = [*fields, period.column] if period else fields
+    require_columns(needed_columns, table.columns, snapshot.name)
 
     log.info("Comparing %s with the train rows", snapshot.name)
-    stage = Stage(config.output, "drift", FORMAT_VERSION, stats.id, snapshot.fingerprint, since, until)
-    folder = check_drift(table, model, Samples.of(config.output, model), fields, config.drift, stage, period)
+    stage = Stage(config.output, layout.DRIFT, model.statistics.id, snapshot.fingerprint, since, until)
+    samples = Samples.of(config.output, model)
+    folder = check_drift(table, model, samples, fields, config.drift, stage, period)
     snapshot.check_unchanged()
-    return read_verdict(folder)
+    return read_verdict_as(folder, DriftVerdict)
 
 
-def check_drift(
-    table: "Table",
-    bundle: Bundle,
-    samples: Samples | None,
-    fields: Sequence[str],
-    settings: DriftSettings,
-    stage: Stage,
-    period: TimeRange | None = None,
-) -> str:
-    """Returns the verdict's folder."""
-    from expectations.drift import judge_drift
-    from pipelines.scoring import BundleOnWorkers
-    from pipelines.summaries import summarise_columns
-
-    stats, shared = bundle.statistics, BundleOnWorkers.of(bundle)
-    hashed = sampled_categories(stats, samples)
-    summaries = summarise_columns(
-        table, fields, stats.numeric, lambda: partial(drift_values, shared.load().statistics, hashed=hashed), period
-    )
-    lines = measure_drift(stats, summaries, settings, samples, table.columns)
-    first = summaries[fields[0]]
-    with stage.attempt() as folder:
-        verdict = judge_drift(lines, len(fields), first.count + first.missing, settings.min_rows, folder)
-        store_verdict(folder, verdict, stats_id=stats.id, fields=lines)
-    return folder
-
-
-def _period(column: str | None, since: str | None, until: str | None) -> TimeRange | None:
+def _period(config: Config, since: str | None, until: str | None) -> TimeRange | None:
+    """Return the period that `--since` and `--until` give, or None for all rows."""
     if since is None and until is None:
         return None
+    split_column = config.window.time if config.window else config.split.time
+    column = config.drift.time or split_column
     if column is None:
         raise InputError("--since and --until need a column of times. Name it in `drift.time`.")
     return validated(TimeRange, {"column": column, "since": since, "until": until})
 
 
-def describe(result: dict[str, Any]) -> str:
-    largest = ", ".join(f"{line['field']} {line['effect']:.2f}" for line in result["fields"][:5])
-    return "\n".join(
-        [
-            *describe_verdict("Drift", result),
-            f"Largest effects, where 1 is the limit: {largest}",
-            f"Docs:   {result['data_docs']}",
-        ]
-    )
+def describe(result: DriftVerdict) -> str:
+    largest = ", ".join(f"{drift['field']} {drift['effect']:.2f}" for drift in result.fields[:PRINTED_EFFECTS])
+    lines = [
+        *describe_verdict("Drift", result.to_document()),
+        f"Largest effects, where 1 is the limit: {largest}",
+        f"Docs:   {result.data_docs}",
+    ]
+    return "\n".join(lines)

@@ -1,9 +1,8 @@
-"""`fieldwise transform`"""
+"""`fieldwise transform`: write what a model's preprocessing makes of each row of a table."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from jobs.commands.score import write_for_rows
+from jobs.stages.batch_output import WrittenTable, write_outputs
 from jobs.workspace import Workspace
 
 DEFAULT_VIEWS = ("z", "id")
@@ -11,12 +10,13 @@ DEFAULT_VIEWS = ("z", "id")
 
 def run(
     workspace: Workspace, input: str, output: str, bundle: str | None = None, views: Sequence[str] | None = None
-) -> dict[str, Any]:
+) -> WrittenTable:
     from pipelines.scoring import view_outputs
 
     model = workspace.bundle(bundle)
-    return write_for_rows(workspace, "transform", input, output, model, view_outputs(model, views or DEFAULT_VIEWS))
+    outputs = view_outputs(model, views or DEFAULT_VIEWS)
+    return write_outputs(workspace, "transform", input, output, model, outputs)
 
 
-def describe(result: dict[str, Any]) -> str:
-    return f"Transformed {result['rows']:,} rows\nTable:  {result['table']}"
+def describe(result: WrittenTable) -> str:
+    return f"Transformed {result.rows:,} rows\nTable:  {result.table}"

@@ -1,0 +1,55 @@
+"""Check a table for drift from a model's train rows. `fieldwise drift` and the nightly gate share this stage."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from fieldwise.audit.drift import drift_values, measure_drift, sampled_categories
+from fieldwise.config.settings import DriftSettings, TimeRange
+from fieldwise.serving.bundle import Bundle
+from fieldwise.shards.samples import Samples
+from fieldwise.store.stages import Stage
+from fieldwise.store.verdicts import Verdict, store_verdict
+
+if TYPE_CHECKING:
+    from pipelines.spark.scan import Table
+    from pipelines.summaries import ColumnReader
+
+
+class DriftVerdict(Verdict):
+    """The verdict, with the measures of every field."""
+
+    stats_id: str
+    fields: list[dict[str, Any]]  # the largest effect first
+
+
+def check_drift(
+    table: "Table",
+    bundle: Bundle,
+    samples: Samples | None,
+    fields: Sequence[str],
+    settings: DriftSettings,
+    stage: Stage,
+    period: TimeRange | None = None,
+) -> str:
+    """Compare these fields with the bundle's statistics. Store a `DriftVerdict`, and return its folder."""
+    from expectations.drift import judge_drift
+    from pipelines.scoring import BundleOnWorkers
+    from pipelines.summaries import summarise_columns
+
+    stats = bundle.statistics
+    bundle_on_workers = BundleOnWorkers.of(bundle)
+    readers = sampled_categories(stats, samples)
+
+    def make_reader() -> "ColumnReader":
+        # The statistics may be too large to send with a task, so each worker loads them from the bundle.
+        return partial(drift_values, bundle_on_workers.load().statistics, hashed=readers)
+
+    summaries = summarise_columns(table, fields, stats.numeric, make_reader, period)
+    drifts = measure_drift(stats, summaries, settings, samples, table.columns)
+    any_summary = summaries[fields[0]]
+    rows = any_summary.count + any_summary.missing
+    with stage.attempt() as folder:
+        verdict = judge_drift(drifts, len(fields), rows, settings.min_rows, folder)
+        store_verdict(folder, DriftVerdict(**dict(verdict), stats_id=stats.id, fields=drifts))
+    return folder
