@@ -1,9 +1,10 @@
-"""Give the calling program its PyTorch state back after a job.
+"""Give the calling program its random state back after a job.
 
-Training seeds torch's global generators and selects a GPU, and building a model draws random numbers. This module
-never imports torch itself, because many jobs do not need it.
+Training seeds torch's global generators and selects a GPU. Building a model draws from those generators, and Great
+Expectations draws from Python's. This module never imports torch itself, because many jobs do not need it.
 """
 
+import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,9 +13,10 @@ from types import ModuleType
 
 @contextmanager
 def restoring_torch_state() -> Iterator[None]:
-    """After the block, torch's random state and its current GPU are as they were before."""
+    """After the block, the random state of Python and of torch, and torch's current GPU, are as they were before."""
     torch = sys.modules.get("torch")
     with ExitStack() as on_exit:
+        on_exit.callback(random.setstate, random.getstate())
         if torch is None:
             on_exit.callback(_forget_seed)
         else:

@@ -4,10 +4,13 @@ import os
 import re
 import subprocess
 
+import pytest
+
 from benchmarks.check_gpu import Step, plan_steps, run_steps
 from tests.helpers import ROOT
 
 
+@pytest.mark.slow
 def test_a_rehearsal_makes_the_kit_passes_every_step_and_prints_the_table(real_data, tmp_path):
     done = subprocess.run(
         ["make", "check-gpu", "DEVICE=cpu", f"KIT={tmp_path / 'kit'}"],

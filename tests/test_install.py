@@ -32,6 +32,7 @@ def is_ours(path):
     return path.is_file() and path.suffix != ".pyc" and "dist-info" not in str(path)
 
 
+@pytest.mark.slow
 def test_a_wheel_and_a_git_url_install_the_same_files_which_take_a_file_elsewhere_to_a_model(tmp_path):
     from_git = installed(tmp_path / "a", as_git_url(tmp_path / "repository"))
     assert from_git == installed(tmp_path / "b", build_wheel(tmp_path))

@@ -56,6 +56,13 @@ class Deadly(Tanh):
         FAULTS["die"]()
 
 
+class Stuck(Logistic):
+    def forward(self, vectors):
+        if self.training and torch.is_grad_enabled():
+            FAULTS["hang"]()
+        return super().forward(vectors)
+
+
 class Witness(Logistic):
     """Each rank writes down which network it is in."""
 

@@ -49,6 +49,7 @@ def submitted(s3, tmp_path_factory):
     return config, result, cluster.log("driver")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_no_count(submitted):
     log = submitted[2]
     shards = Shards.open(f"s3://ads/out/shards/{storage.children('s3://ads/out/shards')[0]}")
@@ -60,6 +61,7 @@ def test_a_killed_worker_changes_no_count(submitted):
     assert shards.statistics["n0"].count == len(by_split(ROWS)["train"])
 
 
+@pytest.mark.slow
 def test_the_bundle_on_s3_gives_the_metrics_that_horovod_on_spark_reported(submitted):
     rows = by_split(ROWS)["test"]
 
@@ -68,6 +70,7 @@ def test_the_bundle_on_s3_gives_the_metrics_that_horovod_on_spark_reported(submi
     assert submitted[1]["metrics"]["test"]["auc"] == pytest.approx(roc_auc_score(rows["clicked"], scores), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_arrow_reads_s3_too_and_releases_there_can_be_rolled_back_and_cleaned(submitted):
     config, first, _ = submitted
     shards = f"s3://ads/out/shards/{storage.children('s3://ads/out/shards')[0]}"
@@ -81,6 +84,7 @@ def test_arrow_reads_s3_too_and_releases_there_can_be_rolled_back_and_cleaned(su
     assert run_job("audit", config)["passed"]
 
 
+@pytest.mark.slow
 def test_local_spark_scores_from_s3_to_s3(submitted):
     with storage.writing("s3://ads/new/rows.parquet") as file:
         pq.write_table(ROWS.slice(0, 50), file)
@@ -93,6 +97,7 @@ def test_local_spark_scores_from_s3_to_s3(submitted):
     np.testing.assert_allclose([score for _, score in scores], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_no_credential_reaches_an_artifact_a_log_or_a_report(submitted, s3):
     fs, folder = storage.filesystem("s3://ads")[0], submitted[0].parent
     logs = [*folder.glob("*.log"), *folder.glob("work*/*/*/std*"), folder / "result.json"]
@@ -127,6 +132,7 @@ assert spark.range(3).count() == 3
 
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="network namespaces need root and iproute2")
+@pytest.mark.slow
 def test_both_engines_train_across_two_hosts_on_the_callers_own_session(small_shards, tmp_path):
     model = {"backbone": {"name": "own_parts:Witness", "folder": str(tmp_path)}, "dim": 4}
     write_config(tmp_path, model=model, train=ON_SPARK | {"interface": "wire"})

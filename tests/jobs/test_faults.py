@@ -23,12 +23,13 @@ ROWS = click_log(2000, 3, 1)
 ROLES = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"], **QUICK}
 
 
+@pytest.mark.slow
 def test_a_job_killed_in_each_stage_ends_with_the_metrics_of_an_undisturbed_one(spark, tmp_path):
     train = {"epochs": 12, "patience": 12, "batch_size": 64, "checkpoint_steps": 10, "device": "cpu"}
     session = {"master": "local[2]"}
     config, output = write_config(tmp_path, source=ROWS, **ROLES | {"train": train}, spark=session), tmp_path / "out"
     arguments = [BIN / "fieldwise", "run", config, "--result", tmp_path / "result.json"]
-    begun = ["stats/*/*.json", "shards/*/split=*/*.parquet", "checkpoints/*.npz", "bundles/*", "audits/*/gx"]
+    begun = ["stats/*/*.json", "shards/*/split=*/*.parquet", "checkpoints/[0-9a-f]*", "bundles/*", "audits/*/gx"]
 
     for sign in begun:
         with running(arguments, tmp_path / "log") as job:
@@ -51,11 +52,15 @@ def with_fault(folder, fault, **train):
 
 
 MESSAGES = {"raise": "ZeroDivisionError", "die": "Rank 1 was killed", "hang": "stall_seconds"}
+RANK_FAULTS = [
+    pytest.param(engine, fault, marks=[] if (engine, fault) == ("ddp", "raise") else pytest.mark.slow)
+    for engine in ("ddp", "horovod")
+    for fault in MESSAGES
+]
 
 
 @pytest.mark.timeout(140)
-@pytest.mark.parametrize("engine", ["ddp", "horovod"])
-@pytest.mark.parametrize("fault", MESSAGES)
+@pytest.mark.parametrize(("engine", "fault"), RANK_FAULTS)
 def test_a_rank_that_fails_ends_the_job_and_nothing_is_published(small_shards, tmp_path, engine, fault):
     with pytest.raises(FieldwiseError, match=MESSAGES[fault]) as failure:
         run_job("run", with_fault(tmp_path, fault, engine=engine), shards=small_shards.table)
@@ -69,6 +74,7 @@ def test_a_rank_that_fails_ends_the_job_and_nothing_is_published(small_shards, t
 @pytest.mark.parametrize(
     ("engine", "fault", "message"), [("ddp", "raise", "ZeroDivision"), ("horovod", "hang", "stall")]
 )
+@pytest.mark.slow
 def test_a_rank_that_fails_on_spark_ends_the_job(spark, small_shards, tmp_path, engine, fault, message):
     with pytest.raises(FieldwiseError, match=message):
         run_job("run", with_fault(tmp_path, fault, engine=engine, launcher="spark"), shards=small_shards.table)
@@ -85,6 +91,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_current_valid_at_whichever_stage(small_shards, small_disk):
     config, ballast = write_config(small_disk.parent, **QUICK), small_disk / "ballast"
     first = run_job("run", config, shards=small_shards.table)
@@ -108,6 +115,7 @@ def test_a_full_disk_leaves_current_valid_at_whichever_stage(small_shards, small
     assert run_job("status", config)["current"]["number"] == 2
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_leave_one_valid_current(small_shards, tmp_path):
     config = write_config(tmp_path, **QUICK)
     arguments = [BIN / "fieldwise", "run", config, "--shards", small_shards.table]

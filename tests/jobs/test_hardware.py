@@ -106,6 +106,7 @@ def test_horovod_needs_nccl_for_several_gpus_but_not_for_one(counted_gpus):
         check_launchable(TrainSettings(engine="horovod", workers=2))
 
 
+@pytest.mark.slow
 def test_a_spark_task_sees_only_the_gpu_that_it_was_assigned(tmp_path):
     script = [sys.executable, "-m", "tests.jobs.gpus_of_tasks", tmp_path]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "94,95", "PYTHONPATH": str(ROOT)}

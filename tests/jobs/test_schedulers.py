@@ -30,6 +30,7 @@ print(json.dumps(raised))
 """
 
 
+@pytest.mark.slow
 def test_airflow_loads_the_dag_which_retries_late_data_and_not_bad_input(tmp_path):
     config = write_config(tmp_path, split={}, window={"time": "ts", "days": 3})
     own = {"AIRFLOW_HOME": str(tmp_path), "FIELDWISE_CONFIG": str(config), "PATH": f"{BIN}:{os.environ['PATH']}"}

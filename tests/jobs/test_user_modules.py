@@ -37,6 +37,7 @@ def write_project(folder, logit):
     return config
 
 
+@pytest.mark.slow
 def test_two_configs_in_one_process_each_train_their_own_code(spark, tmp_path):
     path_before = list(sys.path)
     configs = [write_project(tmp_path / name, logit) for name, logit in (("low", -9), ("high", 9))]

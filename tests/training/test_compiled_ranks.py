@@ -14,6 +14,8 @@ from jobs.launch.local import run_ranks
 from tests.training import compiled_ranks
 from training.engines import start_engine
 
+pytestmark = pytest.mark.slow
+
 ROWS = 1109  # 11 steps: nine of 101 rows and two of 100
 
 

@@ -17,7 +17,15 @@ from tests.helpers import by_split
 from tests.training import scenarios
 from training.engines import start_engine
 
-every_launch = pytest.mark.parametrize(("engine", "ranks"), [("ddp", 2), ("horovod", 2), ("ddp", 4), ("horovod", 4)])
+every_launch = pytest.mark.parametrize(
+    ("engine", "ranks"),
+    [
+        ("ddp", 2),
+        ("horovod", 2),
+        pytest.param("ddp", 4, marks=pytest.mark.slow),
+        pytest.param("horovod", 4, marks=pytest.mark.slow),
+    ],
+)
 
 
 @pytest.fixture(scope="module")

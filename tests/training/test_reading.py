@@ -27,6 +27,7 @@ def epoch(shards, reader, seed, rank=0, ranks=1):
     return list(Epoch.plan(shards, "train", 128, rank, ranks, seed).batches(load_reader(reader)))
 
 
+@pytest.mark.slow
 def test_petastorm_gives_every_row_every_time_while_the_cpu_is_busy(small_shards):
     groups, read = small_shards.row_groups("train")[:8], load_reader("petastorm")
     expected = np.concatenate([read_row_group(group) for group in groups])

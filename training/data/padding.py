@@ -55,7 +55,13 @@ class Batch:
 
     @property
     def labels(self) -> Tensor:
+        """The main task's labels."""
         return self._floats[:, self.layout.LABEL]
+
+    @property
+    def task_labels(self) -> Tensor:
+        """The labels of all tasks, (rows, tasks)."""
+        return self._floats[:, self.layout.labels]
 
     @property
     def weights(self) -> Tensor:

@@ -4,10 +4,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tensorboardX import SummaryWriter
-
+from fieldwise.host import environment_defaults
 from fieldwise.store import storage
 from training.manifest import Validation
+
+with environment_defaults({"CRC32C_SW_MODE": "auto"}):  # the import would set this variable for good
+    from tensorboardX import SummaryWriter
 
 
 def write_validation(folder: str, number: int, validation: Validation | Any) -> None:
