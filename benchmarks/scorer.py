@@ -42,7 +42,7 @@ def main() -> None:
     for model_name, settings in MODELS.items():
         model = shaken_model(stats, settings)
         with tempfile.TemporaryDirectory() as folder:
-            export_bundle(model, stats, folder, {})
+            export_bundle(model, stats, folder)
             ours, peer = Scorer.load(folder, threads=1), RtdlScorer(model, stats)
         for size in (1, arguments.rows):
             for form, (make, to_matrix) in forms(list(stats.numeric)).items():

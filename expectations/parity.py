@@ -1,39 +1,49 @@
-"""The gate between a bundle and publication."""
+"""The verdict on whether a bundle computes what training did. No bundle is published without it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
 
 import pyarrow as pa
 from great_expectations import expectations as gxe
 from great_expectations.expectations.expectation import Expectation
 
-from expectations.checkpoint import Verdict, complete, run_checkpoint
+from expectations.checkpoint import Failure, expect_complete, make_verdict, run_checkpoint
+from fieldwise.audit.parity import ROW_SETS, FieldParity
+from fieldwise.store.verdicts import Verdict
 
-ROW_SETS = ("sample", "probes")
+# The columns that must be 0, each with what it means if one is not.
 MISMATCHES = {"missing_mismatches": "is missing on one side only", "value_mismatches": "differs from training"}
 NO_ROWS = "was compared on no rows"
+_INCOMPLETE = "did not compare every field on sampled rows and on probes; rebuild the shards"
 
 
-def parity_suite(lines: int) -> list[Expectation]:
-    return [
-        *complete(lines, ["rows_checked", *MISMATCHES]),
-        gxe.ExpectColumnValuesToBeBetween(column="rows_checked", min_value=1, description=NO_ROWS),
-        *(
-            gxe.ExpectColumnValuesToBeBetween(column=count, min_value=0, max_value=0, description=cause)
-            for count, cause in MISMATCHES.items()
-        ),
-    ]
+def parity_suite(records: int) -> list[Expectation]:
+    """Expect so many records, each of which has compared some rows and found no mismatch."""
+    suite = expect_complete(records, ["rows_checked", *MISMATCHES])
+    suite.append(gxe.ExpectColumnValuesToBeBetween(column="rows_checked", min_value=1, description=NO_ROWS))
+    for column, meaning in MISMATCHES.items():
+        suite.append(gxe.ExpectColumnValuesToBeBetween(column=column, min_value=0, max_value=0, description=meaning))
+    return suite
 
 
-def judge_parity(lines: pa.Table, fields: int, folder: str) -> Verdict:
-    """`lines` is `parity.compare`'s table for each of `ROW_SETS`, and `fields` the lines due in each."""
-    failures = run_checkpoint("parity", lines, parity_suite(fields * len(ROW_SETS)), folder)
+def judge_parity(records: Sequence[FieldParity], fields: int, folder: str) -> Verdict:
+    """`fields` is the number of records that each set of rows must have, the score's included."""
+    table = pa.Table.from_pylist([asdict(record) for record in records])
+    failures = run_checkpoint("parity", table, parity_suite(fields * len(ROW_SETS)), folder)
 
-    found, causes, whole = lines.to_pylist(), {}, {}
-    count_of = {cause: count for count, cause in MISMATCHES.items()}
+    field_causes = {}
+    table_causes = {}
     for failure in failures:
-        for line in (found[place] for place in failure.lines):
-            count = count_of.get(failure.description)
-            where = f" in {line[count]:,} of {line['rows_checked']:,} rows of the {line['rows']}" if count else ""
-            causes[line["field"]] = f"{failure.description}{where}"
-        if not failure.lines:
-            whole["(audit)"] = "did not compare every field on sampled rows and on probes; rebuild the shards"
-    rows_checked = sum({line["rows"]: line["rows_checked"] or 0 for line in found}.values())
-    return Verdict.of(failures, causes, whole, rows_checked, folder)
+        if not failure.rows:
+            table_causes["(audit)"] = _INCOMPLETE
+        for row in failure.rows:
+            field_causes[records[row].field] = _cause(failure, records[row])
+    rows_by_set = {record.rows: record.rows_checked for record in records}
+    return make_verdict(failures, field_causes, table_causes, sum(rows_by_set.values()), folder)
+
+
+def _cause(failure: Failure, record: FieldParity) -> str:
+    for column, meaning in MISMATCHES.items():
+        if failure.description == meaning:
+            return f"{meaning} in {getattr(record, column):,} of {record.rows_checked:,} rows of the {record.rows}"
+    return failure.description

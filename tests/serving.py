@@ -30,7 +30,7 @@ def service_log(scorer, rows, kind=np.float64):
     """With z-scores and buckets that the service works out for itself, from the readable statistics, in `kind`."""
     own = {}
     for name, field in scorer.statistics.numeric.items():
-        listed, raw = field.describe(), numbers(rows, name)
+        listed, raw = field.description().to_document(), numbers(rows, name)
         exact = np.float64 if name == "time" else kind
         own[f"{name}__z"] = ((raw.astype(exact) - exact(listed["mean"])) / exact(listed["std"])).astype(kind)
         buckets = (raw[:, None] > listed["edges"][1:-1]).sum(axis=1)

@@ -1,133 +1,128 @@
-"""How far a table's fields lie from a model's rows, from a summary of each."""
+"""How far the fields of new rows lie from those of a model's rows.
 
-import math
+Spark reduces each field's `drift_values` to a summary. The field's kind measures that summary, and this module sets
+each measure beside its limit.
+"""
+
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.audit.category_drift import CategoryReference
-from fieldwise.audit.drift_measures import SURPRISE, Measure, psi, share_change
 from fieldwise.config.settings import DriftLimits, DriftSettings
 from fieldwise.data.columns import Column
-from fieldwise.data.field_plan import matching_in_order
+from fieldwise.data.kinds.base import FittedField
+from fieldwise.data.name_patterns import matching_in_order
 from fieldwise.shards.samples import Samples
-from fieldwise.stats.cuts import running_total
-from fieldwise.stats.numeric_field import NumericField
+from fieldwise.stats.drift_measures import FieldSample, Measure
 from fieldwise.stats.statistics import Statistics
 from fieldwise.stats.summary import Summary
-from fieldwise.stats.vocabulary import Vocabulary
+from fieldwise.store.records import Record
 
 MEASURES = tuple(DriftLimits.model_fields)
-PSI_BINS = 10
-MAX_DAY_SHARE = 0.9  # a value with more of the train rows could fill a sample by chance
-MIN_DAY_ROWS = 100
+
+_Limits = dict[str, float | None]  # by measure; None switches a measure off
+
+
+class FieldDrift(Record):
+    """One field's measures and their limits. A measure that does not apply is 0, and one that is off has no limit."""
+
+    field: str
+    effect: float  # the highest ratio of a measure to its limit
+    psi: float
+    psi_limit: float | None
+    quantile_distance: float
+    quantile_distance_limit: float | None
+    missing_change: float
+    missing_change_limit: float | None
+    out_of_range: float
+    out_of_range_limit: float | None
+    unseen_rise: float
+    unseen_rise_limit: float | None
+
+    def value_of(self, measure: str) -> float:
+        return getattr(self, measure)
+
+    def limit_of(self, measure: str) -> float | None:
+        return getattr(self, limit_key(measure))
+
+
+def limit_key(measure: str) -> str:
+    return f"{measure}_limit"
+
+
+def drift_readers(stats: Statistics, samples: Samples | None) -> dict[str, FittedField]:
+    """Return stand-ins for the fields that read new rows in another way than the statistics do, such as hashed ones."""
+    readers = {}
+    for name, field in stats.fitted.items():
+        reader = stats.kind_of(name).drift_reader(field, _sample_of(name, samples))
+        if reader is not field:
+            readers[name] = reader
+    return readers
 
 
 def drift_values(
-    stats: Statistics, name: str, column: Column, hashed: Mapping[str, Vocabulary] | None = None
+    stats: Statistics, name: str, column: Column, readers: Mapping[str, FittedField] | None = None, hashed: Any = None
 ) -> NDArray[np.floating]:
-    """What is summarised: a field's numbers, or its ids. `hashed` is what `sampled_categories` gave."""
-    if name in stats.numeric:
-        return stats[name].rule.missing.read(column, name)
-    return (hashed or {}).get(name, stats.categorical[name]).ids(column).astype(np.float64)
+    """Return the numbers to summarise for one field. `readers` is from `drift_readers`."""
+    readers = readers or hashed  # TRANSITIONAL: `hashed`
+    field = readers[name] if readers and name in readers else stats.fitted[name]
+    return stats.kind_of(name).drift_values(field, column)
 
 
-def sampled_categories(stats: Statistics, samples: Samples | None) -> dict[str, Vocabulary]:
-    """A vocabulary for each hashed field."""
-    hashed = [field for field in stats.categorical.values() if field.buckets]
-    return {field.name: CategoryReference.of(field, samples).known for field in hashed}
-
-
-def measure_drift(
+def drift_by_field(
     stats: Statistics,
     summaries: Mapping[str, Summary],
     settings: DriftSettings,
     samples: Samples | None = None,
     columns: Collection[str] = (),
-) -> list[dict[str, Any]]:
-    """One line a field, the largest `effect` first. That is the highest ratio of a measure to its limit.
+) -> list[FieldDrift]:
+    """Return a record for each summarised field, with the largest effect first.
 
     `drift.fields` may also name other `columns` of the table, such as a field that the model does not have yet.
     """
-    names = dict.fromkeys([*stats.fields, *columns])
-    given = {name: settings.model_dump(include=set(MEASURES), exclude_unset=True) for name in names}
-    for pattern, matched in matching_in_order(settings.fields, names, "drift.fields"):
-        for name in matched:
-            given[name] |= settings.fields[pattern].model_dump(exclude_unset=True)
-    lines = []
+    given_limits = _given_limits(settings, dict.fromkeys([*stats.fields, *columns]))
+    records = []
     for name, summary in summaries.items():
-        if name in stats.numeric:
-            measured = _numeric_drift(stats[name], summary)
-        else:
-            measured = CategoryReference.of(stats.categorical[name], samples).measure(summary)
-        if samples and _follows_the_day(stats, name, samples, summary):
-            measured = {"missing_change": measured["missing_change"]}
-        line: dict[str, Any] = {"field": name, "effect": 0.0}
-        for measure in MEASURES:
-            value, chance, usual_limit = measured.get(measure, Measure())
-            limit = given[name].get(measure, usual_limit or getattr(settings, measure))
-            if limit is not None:
-                limit = max(limit, chance)
-                line["effect"] = max(line["effect"], value / limit)
-            line |= {measure: value, f"{measure}_limit": limit}
-        lines.append(line)
-    return sorted(lines, key=lambda line: -line["effect"])
+        measures = stats.kind_of(name).measure_drift(stats.fitted[name], summary, _sample_of(name, samples))
+        records.append(_with_limits(name, measures, given_limits[name], settings))
+    return sorted(records, key=lambda record: -record.effect)
 
 
-def _follows_the_day(stats: Statistics, name: str, samples: Samples, new: Summary) -> bool:
-    """As the weekday does: it varied in training, but has one value in the validation rows and one in the new rows."""
-    if len(new.values) != 1:
-        return False
-    if name in stats.numeric:
-        counts, rows = stats[name].summary.counts.tolist(), stats[name].count
-    else:
-        counts, rows = list(stats.categorical[name].counts), stats.categorical[name].rows
-    valid = samples.valid.rows[name]
-    has_varied = 0 < max(counts, default=0) <= MAX_DAY_SHARE * rows
-    return has_varied and len(valid) >= MIN_DAY_ROWS and len(valid.drop_null().unique()) == 1
+sampled_categories = drift_readers  # TRANSITIONAL
 
 
-def _numeric_drift(field: NumericField, new: Summary) -> dict[str, Measure]:
-    old, inner, new = field.summary, field.edges(PSI_BINS)[1:-1], _snapped(field, new)
-    old_bins, new_bins = (
-        np.append(np.diff(_rows_up_to(own, inner), prepend=0, append=own.count), own.missing) for own in (old, new)
-    )
-    rows, new_rows = old.count + old.missing, new.count + new.missing
-    measured = {
-        "psi": psi(old_bins, new_bins),
-        "missing_change": share_change(old.missing, rows, new.missing, new_rows),
-    }
-    low, high = old.values[[0, -1]] if old.count else (np.inf, -np.inf)
-    outside = int(new.counts[(new.values < low) | (new.values > high)].sum())
-    measured["out_of_range"] = share_change(0, old.count or rows, outside, new.count)
-
-    # A value that most rows hold would hide any change in the others. Its share is PSI's to watch.
-    common = old.values[old.counts * 2 > old.count] if field.varies else old.values[:0]
-    rest = [(own.values[keep], own.counts[keep]) for own in (old, new) for keep in [~np.isin(own.values, common)]]
-    if all(len(values) for values, _ in rest):
-        grid = np.concatenate([values for values, _ in rest])
-        shares = [running_total(n)[np.searchsorted(values, grid, "right")] / n.sum() for values, n in rest]
-        chance = math.sqrt((SURPRISE + math.log(2)) / 2 * sum(1 / counts.sum() for _, counts in rest))
-        blur = sum(own.error / counts.sum() for own, (_, counts) in zip((old, new), rest, strict=True))
-        measured["quantile_distance"] = Measure(float(np.abs(shares[0] - shares[1]).max()), float(chance + blur))
-    elif len(rest[0][0]) and new.count:  # only that value is left
-        due = rest[0][1].sum() / old.count * new.count
-        measured["quantile_distance"] = Measure(1.0, float(due < 2 * SURPRISE))
-    return measured
+def measure_drift(*arguments: Any) -> list[Any]:  # TRANSITIONAL
+    return [record.to_document() for record in drift_by_field(*arguments)]
 
 
-def _snapped(field: NumericField, new: Summary) -> Summary:
-    """0.1 as a float32 is the train rows' 0.1, and neither out of their range nor on the other side of a tie."""
-    if not field.count:
-        return new
-    known = field.summary.values
-    nearest = known[np.searchsorted(known[:-1] / 2 + known[1:] / 2, new.values)]
-    is_same = np.abs(new.values - nearest) <= np.minimum(2.0**-23 * np.abs(nearest), field.spread / 1000)
-    return replace(new, values=np.where(is_same, nearest, new.values))
+def _sample_of(name: str, samples: Samples | None) -> FieldSample | None:
+    if samples is None:
+        return None
+    return FieldSample(samples.train.rows[name], samples.valid.rows[name])
 
 
-def _rows_up_to(summary: Summary, edges: NDArray[np.float64]) -> NDArray[np.int64]:
-    return running_total(summary.counts)[np.searchsorted(summary.values, edges, "right")]
+def _given_limits(settings: DriftSettings, names: Collection[str]) -> dict[str, _Limits]:
+    """Return, by field, only the limits that the user gave. The most specific entry wins, measure by measure."""
+    for_all_fields = settings.model_dump(include=set(MEASURES), exclude_unset=True)
+    limits = {name: dict(for_all_fields) for name in names}
+    for pattern, matches in matching_in_order(settings.fields, names, "drift.fields"):
+        for name in matches:
+            limits[name].update(settings.fields[pattern].model_dump(exclude_unset=True))
+    return limits
+
+
+def _with_limits(name: str, measures: Mapping[str, Measure], given: _Limits, settings: DriftSettings) -> FieldDrift:
+    figures: dict[str, float | None] = {}
+    effect = 0.0
+    for key in MEASURES:
+        measure = measures.get(key, Measure())
+        default_limit = measure.usual_limit or getattr(settings, key)
+        limit = given.get(key, default_limit)
+        if limit is not None:
+            limit = max(limit, measure.chance)
+            effect = max(effect, measure.value / limit)
+        figures[key] = measure.value
+        figures[limit_key(key)] = limit
+    return FieldDrift.model_validate({"field": name, "effect": effect, **figures})

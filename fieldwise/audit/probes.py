@@ -1,84 +1,45 @@
-"""Synthetic rows at the values where two implementations of the preprocessing are most likely to part."""
+"""Synthetic rows for a model's fields. They hold no one's record, so they may be stored anywhere."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.stats.numeric_field import NumericField
+from fieldwise.data.columns import Column
+from fieldwise.data.kinds.base import LAST_PROBE_ROWS, Probes
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.vocabulary import Vocabulary
 
 MIN_ROWS = 512
-WILD_VALUES = (np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, 1e-40, 1e30, -1e30, 1e39, -1e39, 1e300, -1e300)
-AWKWARD_TOKENS = (
-    None,
-    "",
-    " ",
-    "None",
-    "nan",
-    "7",
-    "7.0",
-    "-7.00",
-    "7.5",
-    "007",
-    " 7.0 ",
-    " two  words ",
-    "\ttab\n",
-    "00",
-    "True",
-    "FALSE",
-    "never seen \u00e9\u4e16",
-)
 
 
 def make_probes(stats: Statistics, model_edges: Mapping[str, NDArray[np.float64]] | None = None) -> pa.Table:
-    """Edges and their neighbours, missing values and odd categories; the last rows are wild in every field."""
-    generator, own = np.random.default_rng(0), model_edges or {}
-    values = {name: _numbers(field, own.get(name, np.empty(0))) for name, field in stats.numeric.items()}
-    rows = max([MIN_ROWS, *map(len, values.values())])
-    numeric = {
-        name: np.concatenate([generator.permutation(np.resize(numbers, rows)), WILD_VALUES])
-        for name, numbers in values.items()
-    }
-    categorical = {
-        name: pa.array(generator.permutation(np.resize(_tokens(field), rows + len(WILD_VALUES))), pa.string())
-        for name, field in stats.categorical.items()
-    }
-    return pa.table(numeric | categorical)
+    """Return rows at the values where two implementations of the preprocessing are most likely to differ.
+
+    `model_edges` has, by field, the raw values at which the model's encoder changes bin.
+    """
+    model_edges = model_edges or {}
+    probes = {}
+    for name, field in stats.fitted.items():
+        probes[name] = stats.kind_of(name).probes(field, model_edges.get(name, np.empty(0)))
+    most_values = max(len(field_probes.values) for field_probes in probes.values())
+    rows = max(MIN_ROWS, most_values) + LAST_PROBE_ROWS
+    generator = np.random.default_rng(0)
+    return pa.table({name: _probe_column(field_probes, rows, generator) for name, field_probes in probes.items()})
+
+
+def _probe_column(probes: Probes, rows: int, generator: np.random.Generator) -> Column:
+    last_rows = probes.values[:0] if probes.last_rows is None else probes.last_rows
+    indices = np.resize(np.arange(len(probes.values)), rows - len(last_rows))
+    return pa.concat_arrays([probes.values.take(generator.permutation(indices)), last_rows])
 
 
 def typical_rows(stats: Statistics, rows: int) -> pa.Table:
-    """Each field drawn from its own distribution in the train rows."""
-    generator, columns = np.random.default_rng(0), {}
-
-    def draw(values: NDArray[Any], counts: Sequence[int] | NDArray[Any]) -> NDArray[Any]:
-        return generator.choice(values, rows, p=np.divide(counts, np.sum(counts)))
-
-    for name, field in stats.numeric.items():
-        summary = field.summary
-        columns[name] = pa.array(draw(np.append(summary.values, np.nan), np.append(summary.counts, summary.missing)))
-    for name, own in stats.categorical.items():
-        tokens = np.array([*own.tokens, "unseen"], object)
-        columns[name] = pa.array(draw(tokens, [*own.counts, own.rows - sum(own.counts)]), pa.string())
+    """Return rows in which each field is drawn, independently, from its distribution in the train rows."""
+    generator = np.random.default_rng(0)
+    columns = {}
+    for name, field in stats.fitted.items():
+        values, counts = stats.kind_of(name).distribution(field)
+        shares = np.divide(counts, np.sum(counts))
+        columns[name] = values.take(generator.choice(len(values), rows, p=shares))
     return pa.table(columns)
-
-
-def _numbers(field: NumericField, model_edges: NDArray[np.float64]) -> NDArray[np.float64]:
-    edges = np.union1d(field.bucket_edges, model_edges)
-    narrowed = edges.clip(-1e38, 1e38).astype(np.float32)
-    neighbours = [np.nextafter(values, side) for values in (edges, narrowed) for side in (-np.inf, np.inf)]
-    beyond = [edges[:1] - field.scale, edges[-1:] + field.scale]
-    return np.concatenate(
-        [[np.nan, field.center, *field.rule.missing.markers()], *beyond, edges, narrowed, *neighbours]
-    )
-
-
-def _tokens(field: Vocabulary) -> NDArray[np.object_]:
-    known = [*field.markers, *field.tokens[:100], *field.tokens[-100:]]
-    return np.array(
-        [*AWKWARD_TOKENS, *known, *(f" {token} " for token in known[:10]), *(f"{token}.0" for token in known[:10])],
-        dtype=object,
-    )

@@ -1,112 +1,143 @@
-"""From the names and patterns of a config to the columns they mean."""
+"""Decide which columns become fields, and of which kind, from the names and patterns of a config."""
 
-import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from glob import has_magic
+from itertools import combinations
+from typing import Any, Self
 
 import pyarrow as pa
 
 from fieldwise.config.settings import StatisticsSettings
-from fieldwise.data.columns import read_numbers, require_columns, to_text
-from fieldwise.errors import InputError, did_you_mean
-from fieldwise.stats.transform import MissingRule
+from fieldwise.data.categories import to_text
+from fieldwise.data.columns import require_columns
+from fieldwise.data.kinds.base import FieldKind, PlannedField
+from fieldwise.data.kinds.registry import CATEGORICAL, KINDS, NUMERIC
+from fieldwise.data.name_patterns import is_row_number, matching, specificity
+from fieldwise.data.name_patterns import matching_in_order as matching_in_order  # TRANSITIONAL
+from fieldwise.data.name_patterns import per_field as per_field  # TRANSITIONAL
+from fieldwise.errors import InputError
 
 MAX_FIELDS = 10_000
+
+# The columns that one kind's entries match, each with the specificity of the best entry that matches it.
+_Claims = dict[str, float]
 
 
 @dataclass(frozen=True)
 class FieldPlan:
-    """The fields to fit, in the order that the model sees them."""
+    """The fields to fit, in the order in which the model sees them."""
 
-    numeric: Mapping[str, MissingRule]
-    categorical: Mapping[str, int | None]  # the number of hash buckets, if hashed
-    min_count: int
-    max_size: int
-    markers: tuple[str, ...] = ()  # categories that mean missing
+    fields: tuple[PlannedField, ...]
+    min_count: int  # of a token that is kept
+    max_size: int  # of a vocabulary
+
+    @classmethod
+    def of(
+        cls,
+        columns: Sequence[str],
+        entries: Mapping[str, Sequence[str]],
+        settings: StatisticsSettings,
+        barred: Mapping[str, str | None],
+        skipped: Collection[str] = (),
+        markers: Sequence[str] = (),
+    ) -> Self:
+        """Plan the fields of a table. `entries` has the config's names and patterns, by the name of their kind.
+
+        `barred` has the columns that cannot be fields, by their role, such as "label". A `skipped` column becomes a
+        field only if it is named in full. A file's `markers` for missing values become part of the statistics, so
+        that a service which passes them on gets the same result as training.
+        """
+        for key, patterns in entries.items():
+            if isinstance(patterns, str):
+                raise InputError(f"`{key}` must be a list of names, such as [{patterns!r}].")
+        claims = {
+            kind.name: _claim_columns(kind.name, entries.get(kind.name, ()), columns, barred, skipped) for kind in KINDS
+        }
+        _resolve_conflicts(claims)
+        _check_fields(claims, columns)
+
+        marker_tokens = to_text(pa.array(markers, pa.string()), "source.options.missing").to_pylist()
+        distinct_markers = sorted(set(marker_tokens) - {""})
+        fields: list[PlannedField] = []
+        for kind in KINDS:
+            fields += kind.plan(list(claims[kind.name]), settings, distinct_markers)
+        return cls(tuple(fields), settings.min_count, settings.max_size)
 
     @property
     def names(self) -> list[str]:
-        return [*self.numeric, *self.categorical]
+        return [field.name for field in self.fields]
+
+    def of_kind(self, kind: FieldKind[Any]) -> dict[str, PlannedField]:
+        return {field.name: field for field in self.fields if isinstance(field, kind.planned_type)}
+
+    @property
+    def read_as_numbers(self) -> list[str]:
+        """The fields whose columns a CSV reader should parse as numbers."""
+        return [name for kind in KINDS if kind.reads_numbers for name in self.of_kind(kind)]
+
+    def tally_key(self) -> list[Any]:
+        """Return the settings that the fields' tallies depend on, as parts of a stage's key."""
+        parts = []
+        for kind in KINDS:
+            parts += kind.tally_key(list(self.of_kind(kind).values()))
+        return parts
+
+    @property
+    def numeric(self) -> dict[str, Any]:  # TRANSITIONAL: becomes a list of names
+        return {name: field.missing for name, field in self.of_kind(NUMERIC).items()}  # type: ignore[attr-defined]
+
+    @property
+    def categorical(self) -> dict[str, Any]:  # TRANSITIONAL: becomes a list of names
+        return {name: field.buckets for name, field in self.of_kind(CATEGORICAL).items()}  # type: ignore[attr-defined]
+
+    def __init__(self, fields: Any, min_count: int, max_size: int, **without: Any) -> None:  # TRANSITIONAL
+        dropped = tuple(kind.planned_type for kind in KINDS if kind.name in without)
+        fields = tuple(field for field in fields if not isinstance(field, dropped))
+        self.__dict__.update(fields=fields, min_count=min_count, max_size=max_size)
 
 
-def is_row_number(name: str) -> bool:
-    """Whether pandas would have given this name to a saved index, which leaks the label of sorted rows."""
-    return bool(re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", str(name)))
+def plan_fields(columns: Any, numeric: Any, categorical: Any, *rest: Any, **more: Any) -> FieldPlan:  # TRANSITIONAL
+    return FieldPlan.of(columns, {"numeric": numeric, "categorical": categorical}, *rest, **more)
 
 
-def matching(pattern: str, names: Collection[str], key: str) -> list[str]:
-    """The names that a config entry means. A real name is taken literally even if it looks like a pattern."""
-    if pattern in names:
-        return [pattern]
-    if found := [name for name in names if fnmatchcase(str(name), pattern)]:
-        return found
-    raise InputError(f"`{key}` has {pattern!r}, which matches no column. {did_you_mean(pattern, map(str, names))}")
-
-
-def per_field[T](settings: Mapping[str, T], names: Collection[str], key: str) -> dict[str, T]:
-    """Settings by name or pattern, as settings by name. The most specific entry wins."""
-    return {name: settings[pattern] for pattern, own in matching_in_order(settings, names, key) for name in own}
-
-
-def matching_in_order(patterns: Collection[str], names: Collection[str], key: str) -> list[tuple[str, list[str]]]:
-    """Each pattern with its names, the most specific last."""
-    return [(own, matching(own, names, key)) for own in sorted(patterns, key=lambda own: _specificity(own, names))]
-
-
-def _specificity(pattern: str, names: Collection[str]) -> float:
-    return float("inf") if pattern in names or not has_magic(pattern) else len(pattern.replace("*", ""))
-
-
-def plan_fields(
+def _claim_columns(
+    key: str,
+    patterns: Sequence[str],
     columns: Sequence[str],
-    numeric: Sequence[str],
-    categorical: Sequence[str],
-    settings: StatisticsSettings,
     barred: Mapping[str, str | None],
-    skipped: Collection[str] = (),
-    markers: Sequence[str] = (),
-) -> FieldPlan:
-    """Patterns pass over `skipped` and `barred` columns, and the latter (by role) cannot be fields at all.
-
-    A file's `markers` become part of the statistics, so that a service which passes them on gets the same result.
-    """
-    for key, entries in (("numeric", numeric), ("categorical", categorical)):
-        if isinstance(entries, str):
-            raise InputError(f"`{key}` must be a list of names, such as [{entries!r}].")
+    skipped: Collection[str],
+) -> _Claims:
     known = dict.fromkeys(columns)
     role_of = {name: role for role, name in barred.items()}
-    claims: dict[str, dict[str, float]] = {"numeric": {}, "categorical": {}}
-    for key, entries in (("numeric", numeric), ("categorical", categorical)):
-        for entry in entries:
-            if entry in role_of:
-                raise InputError(f"`{key}` lists {entry!r}, which is the {role_of[entry]}. Take it out of `{key}`.")
-            for name in matching(entry, known, key):
-                if name == entry or (name not in role_of and name not in skipped and not is_row_number(name)):
-                    claims[key][name] = max(_specificity(entry, known), claims[key].get(name, -1))
+    claims: _Claims = {}
+    for pattern in patterns:
+        if pattern in role_of:
+            raise InputError(f"`{key}` lists {pattern!r}, which is the {role_of[pattern]}. Take it out of `{key}`.")
+        for name in matching(pattern, known, key):
+            needs_full_name = name in role_of or name in skipped or is_row_number(name)
+            if name == pattern or not needs_full_name:
+                claims[name] = max(specificity(pattern, known), claims.get(name, 0))
+    return claims
 
-    as_numeric, as_categorical = claims["numeric"], claims["categorical"]
-    for name in [name for name in as_numeric if name in as_categorical]:
-        if as_numeric[name] == as_categorical[name]:
-            raise InputError(f"Column {name!r} is both `numeric` and `categorical`. List it under one of them.")
-        del (as_categorical if as_numeric[name] > as_categorical[name] else as_numeric)[name]
-    if not 0 < (total := len(as_numeric) + len(as_categorical)) <= MAX_FIELDS:
-        raise InputError(f"`numeric` and `categorical` give {total:,} fields, but 1 to {MAX_FIELDS:,} are needed.")
-    require_columns(as_numeric | as_categorical, columns, "the data")
 
-    tokens = to_text(pa.array(markers, pa.string()), "source.options.missing")
-    numbers = {number for number in read_numbers(tokens)[0].to_pylist() if number is not None and math.isfinite(number)}
-    sentinels = {name: set(numbers) for name in as_numeric}
-    for pattern, values in settings.sentinels.items():
-        for name in matching(pattern, as_numeric, "statistics.sentinels"):
-            sentinels[name].update(values)
-    buckets = per_field(settings.hash, as_categorical, "statistics.hash")
-    return FieldPlan(
-        numeric={name: MissingRule(tuple(sorted(sentinels[name])), settings.fill_missing) for name in as_numeric},
-        categorical={name: buckets.get(name) for name in as_categorical},
-        min_count=settings.min_count,
-        max_size=settings.max_size,
-        markers=tuple(sorted(set(tokens.to_pylist()) - {""})),
-    )
+def _resolve_conflicts(claims: Mapping[str, _Claims]) -> None:
+    """Leave a column that several kinds claim to the kind with the most specific entry."""
+    for (first_key, first), (second_key, second) in combinations(claims.items(), 2):
+        contested = [name for name in first if name in second]
+        for name in contested:
+            if first[name] == second[name] == max(claim.get(name, 0) for claim in claims.values()):
+                raise InputError(
+                    f"Column {name!r} is both `{first_key}` and `{second_key}`. List it under one of them."
+                )
+            if first[name] > second[name]:
+                del second[name]
+            else:
+                del first[name]
+
+
+def _check_fields(claims: Mapping[str, _Claims], columns: Sequence[str]) -> None:
+    names = [name for claimed in claims.values() for name in claimed]
+    if not 0 < len(names) <= MAX_FIELDS:
+        keys = " and ".join(f"`{key}`" for key in claims)
+        raise InputError(f"{keys} give {len(names):,} fields, but 1 to {MAX_FIELDS:,} are needed.")
+    require_columns(dict.fromkeys(names), columns, "the data")

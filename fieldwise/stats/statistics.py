@@ -1,51 +1,58 @@
-"""Train-only statistics: fitted once, stored, and shared by training and serving."""
+"""Statistics of the train rows: fitted once, stored, and shared by training and serving."""
 
-import logging
 import os
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from fieldwise.config.settings import StatisticsSettings, validated
-from fieldwise.data.columns import Rows, column_names, take_columns
-from fieldwise.data.field_plan import FieldPlan, plan_fields
-from fieldwise.data.label import Label
-from fieldwise.errors import InputError, listing
-from fieldwise.stats.numeric_field import NumericField
-from fieldwise.stats.summary import Summary
-from fieldwise.stats.transform import MissingRule, NumericRule, Transform
-from fieldwise.stats.vocabulary import Vocabulary, count_tokens
+from fieldwise.data.blocks import IDS, INPUTS
+from fieldwise.data.columns import Column, Rows, column_names, take_columns
+from fieldwise.data.field_plan import FieldPlan
+from fieldwise.data.kinds.base import FieldKind, FittedField, Tally
+from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
+from fieldwise.data.kinds.numeric.field import NumericField
+from fieldwise.data.kinds.registry import CATEGORICAL, KINDS, NUMERIC
+from fieldwise.data.tasks import BinaryTask
+from fieldwise.errors import InputError
+from fieldwise.stats.files import DOCUMENT, SUMMARIES, Header, read_files, write_files
+from fieldwise.stats.files import FORMAT_VERSION as FORMAT_VERSION  # TRANSITIONAL
+from fieldwise.stats.origin import Origin
+from fieldwise.stats.transform import BlockTransform, Transform
 from fieldwise.store import storage
-
-FORMAT_VERSION = 2
-DOCUMENT = "statistics.json"
-SUMMARIES = "summaries.parquet"
-CONVENTIONS = {
-    "variance": "population",
-    "bins": "closed on the right; the first bin is closed on both sides",
-    "input": "float32(clip(float64(x) - center, -1e37, 1e37)); NaN where missing",
-    "missing": "null, NaN, the infinities, the sentinels and their roundings; replaced by `fill` where that is set",
-    "ids": "0 missing or empty, 1 unseen, then the tokens in order, or 2 + murmur3_32(utf8, seed 42) % buckets",
-}
-READ_AS_MISSING = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "<NA>"}
-
-log = logging.getLogger(__name__)
+from fieldwise.store.records import Record
 
 
 @dataclass(frozen=True)
 class Statistics:
+    """The fitted fields of a model, and the transform that they define."""
+
     rows: int
     positives: int | None  # None if the fit saw no label
-    numeric: Mapping[str, NumericField]
-    categorical: Mapping[str, Vocabulary]
-    origin: Mapping[str, Any]  # the source, its version and the split; no part of the id
+    fitted: Mapping[str, FittedField]  # in the model's order: kind by kind, as the registry lists them
+    typed_origin: Origin
+
+    def __init__(self, rows: Any, positives: Any, fitted: Any, typed_origin: Any, **old: Any) -> None:  # TRANSITIONAL
+        fitted = {**fitted, **old.get("categorical", {})}
+        self.__dict__.update(rows=rows, positives=positives, fitted=fitted, typed_origin=typed_origin)
+
+    @property
+    def origin(self) -> dict[str, Any]:  # TRANSITIONAL
+        return self.typed_origin.to_document()
+
+    @classmethod
+    def assemble(  # TRANSITIONAL
+        cls, plan: FieldPlan, rows: int, positives: Any, summaries: Any, token_counts: Any, rounded: Any, origin: Any
+    ) -> Self:
+        tallies = {name: Tally([summary], None, rounded.get(name, ())) for name, summary in summaries.items()}
+        tallies |= {name: Tally(tokens=counts) for name, counts in token_counts.items()}
+        return cls.from_tallies(plan, rows, positives, tallies, origin)
+
+    # Fitting
 
     @classmethod
     def fit(
@@ -56,99 +63,66 @@ class Statistics:
         label: str | None = None,
         **settings: Any,
     ) -> Self:
-        """Fit in memory on all of `rows`. `settings` are the keys of a config's `statistics` section."""
-        options = validated(StatisticsSettings, settings)
+        """Fit in memory on all of `rows`.
+
+        `settings` are the keys of a config's `statistics` section. Any further kind of field is a keyword too.
+        """
+        arguments = {NUMERIC.name: numeric, CATEGORICAL.name: categorical, **settings}
+        entries = {kind.name: _as_names(arguments.pop(kind.name, ())) for kind in KINDS}
+        checked_settings = validated(StatisticsSettings, arguments)
         label = None if label is None else str(label)
-        plan = plan_fields(column_names(rows), _as_names(numeric), _as_names(categorical), options, {"label": label})
-        columns = take_columns(rows, [*plan.names, *([label] if label else [])])
-        positive = np.flatnonzero(Label(label).read(columns)) if label else None
-        return cls.assemble(
-            plan,
-            rows=len(columns[plan.names[0]]),
-            positives=None if positive is None else len(positive),
-            summaries={
-                name: Summary.of(rule.read(columns[name], name), positive) for name, rule in plan.numeric.items()
-            },
-            token_counts={
-                name: count_tokens(columns[name], name, hashed=bool(buckets))
-                for name, buckets in plan.categorical.items()
-            },
-            rounded={name: rule.lookalikes_in(columns[name]) for name, rule in plan.numeric.items()},
-            origin={},
-        )
+        plan = FieldPlan.of(column_names(rows), entries, checked_settings, barred={"label": label})
+
+        if label:
+            columns = take_columns(rows, [*plan.names, label])
+            positive_rows = np.flatnonzero(BinaryTask(label).read(columns))
+            positives = len(positive_rows)
+        else:
+            columns = take_columns(rows, plan.names)
+            positive_rows = None
+            positives = None
+        tallies = {field.name: field.tally(columns[field.name], None, positive_rows) for field in plan.fields}
+        return cls.from_tallies(plan, _row_count(columns), positives, tallies, Origin())
 
     @classmethod
-    def assemble(
-        cls,
-        plan: FieldPlan,
-        rows: int,
-        positives: int | None,
-        summaries: Mapping[str, Summary],
-        token_counts: Mapping[str, pa.Table],
-        rounded: Mapping[str, Sequence[float]],
-        origin: Mapping[str, Any],
+    def from_tallies(
+        cls, plan: FieldPlan, rows: int, positives: int | None, tallies: Mapping[str, Tally], origin: Origin
     ) -> Self:
-        """Finish a fit, whether Spark or `fit` did the counting. `rounded` is `MissingRule.rounded`, by field."""
+        """Finish a fit, given each field's tally of all the train rows. Spark or `fit` has done the counting."""
         if not rows:
             raise InputError("There are no train rows to fit statistics on. Check `split` and `source.where`.")
-        numeric = {
-            name: NumericField.fit(name, summaries[name], rule.with_rounded(rounded.get(name, ())))
-            for name, rule in plan.numeric.items()
-        }
-        categorical = {
-            name: replace(
-                Vocabulary.from_counts(name, token_counts[name], plan.min_count, plan.max_size, buckets),
-                rows=rows,
-                markers=plan.markers,
-            )
-            for name, buckets in plan.categorical.items()
-        }
-        by_oddity = defaultdict(list)
-        for name, field in numeric.items():
-            by_oddity[field.oddity].append(name)
-        for oddity in filter(None, by_oddity):
-            log.warning("In the train rows, %s: %s.", oddity, listing(by_oddity[oddity]))
-        if marked := [name for name, field in categorical.items() if not READ_AS_MISSING.isdisjoint(field.tokens)]:
-            log.warning(
-                "%s: text such as 'NA' or 'None' is a category here, but pandas reads it as missing. "
-                "If it means missing, list it under `source.options.missing`.",
-                listing(marked),
-            )
-        return cls(rows, positives, numeric, categorical, origin)
+        fitted = {field.name: field.fit(tallies[field.name], rows) for field in plan.fields}
+        origin = Origin.model_validate(origin)  # TRANSITIONAL
+        statistics = cls(rows, positives, fitted, origin)
+        for kind in statistics.kinds:
+            kind.warn(statistics.of_kind(kind))
+        return statistics
+
+    # The fields
 
     @property
     def fields(self) -> list[str]:
-        return [*self.numeric, *self.categorical]
-
-    def frozen_to(self, earlier: Self, max_size: int) -> Self:
-        """These fields, with the statistics that `earlier` has of them, and any new categories appended."""
-        numeric = dict(self.numeric)
-        for name, current in self.numeric.items():
-            old = earlier.numeric.get(name)
-            if old and old.rule.missing.with_rounded(()) == current.rule.missing.with_rounded(()):
-                numeric[name] = old
-        categorical = dict(self.categorical)
-        for name, field in self.categorical.items():
-            if field.continues(earlier.categorical.get(name)):
-                categorical[name] = earlier.categorical[name].extended(field.tokens, max_size)
-        origin = {**self.origin, "frozen_since": earlier.origin.get("frozen_since") or earlier.origin.get("split")}
-        return replace(earlier, numeric=numeric, categorical=categorical, origin=origin)
-
-    def new_fields(self, earlier: Self) -> list[str]:
-        """Those that `earlier` lacks, or prepares in another way."""
-        numeric = [name for name, field in self.numeric.items() if not field.is_same(earlier.numeric.get(name))]
-        categorical = self.categorical.items()
-        return numeric + [name for name, field in categorical if not field.continues(earlier.categorical.get(name))]
+        return list(self.fitted)
 
     @cached_property
-    def id(self) -> str:
-        """A hash of the content: equal statistics have equal ids, wherever they came from."""
-        return storage.digest(
-            [self.rows, self.positives],
-            [_rule_for_id(field.rule) for field in self.numeric.values()],
-            *(field.summary.to_bytes() for field in self.numeric.values()),
-            *(vocabulary.describe() | {"name": name} for name, vocabulary in self.categorical.items()),
-        )
+    def kinds(self) -> list[FieldKind[Any]]:
+        """The kinds of which there is a field."""
+        return [kind for kind in KINDS if self.of_kind(kind)]
+
+    def of_kind[F: FittedField](self, kind: FieldKind[F]) -> dict[str, F]:
+        return {name: field for name, field in self.fitted.items() if isinstance(field, kind.fitted_type)}
+
+    def kind_of(self, name: str) -> FieldKind[Any]:
+        field = self.fitted[name]
+        return next(kind for kind in KINDS if isinstance(field, kind.fitted_type))
+
+    @cached_property
+    def numeric(self) -> Mapping[str, NumericField]:
+        return self.of_kind(NUMERIC)
+
+    @cached_property
+    def categorical(self) -> Mapping[str, Vocabulary]:
+        return self.of_kind(CATEGORICAL)
 
     @property
     def width(self) -> int:
@@ -156,86 +130,108 @@ class Statistics:
         return len(self.numeric)
 
     def __getitem__(self, name: str) -> NumericField:
+        """Return a numeric field."""
         return self.numeric[name]
 
+    @property
+    def read_as_numbers(self) -> list[str]:
+        """The fields whose columns a CSV reader should parse as numbers."""
+        return [name for kind in self.kinds if kind.reads_numbers for name in self.of_kind(kind)]
+
+    def overview(self) -> dict[str, dict[str, Record]]:
+        """Return what `fieldwise stats` prints of each field, by the name of its kind."""
+        overview = {}
+        for kind in KINDS:
+            overview[kind.name] = {name: field.overview() for name, field in self.of_kind(kind).items()}
+        return overview
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of the content. Equal statistics have equal ids, wherever they came from."""
+        parts: list[Any] = [[self.rows, self.positives]]
+        for kind in KINDS:
+            parts += kind.id_parts(self.of_kind(kind))
+        return storage.digest(*parts)
+
+    # Derived statistics
+
     def select(self, numeric: Sequence[str]) -> Self:
-        """The same statistics with only these numeric fields."""
-        return replace(self, numeric={name: self.numeric[name] for name in numeric})
+        """Return these statistics with only the named numeric fields, and with all fields of other kinds."""
+        selected = {name: self.numeric[name] for name in numeric}
+        others = {name: field for name, field in self.fitted.items() if name not in self.numeric}
+        return replace(self, fitted={**selected, **others})
+
+    def with_fields(self, fields: Mapping[str, FittedField]) -> Self:
+        """Return these statistics with some fields replaced by others of the same kind."""
+        return replace(self, fitted={name: fields.get(name, field) for name, field in self.fitted.items()})
+
+    def frozen_to(self, earlier: Self, max_size: int) -> Self:
+        """Return the statistics for a warm start: these fields as `earlier` has them, with new categories appended."""
+        fitted = {name: field.frozen_to(earlier.fitted.get(name), max_size) for name, field in self.fitted.items()}
+        return replace(earlier, fitted=fitted, typed_origin=self.typed_origin.frozen_to(earlier.typed_origin))
+
+    def new_fields(self, earlier: Self) -> list[str]:
+        """Return the fields that `earlier` lacks, or prepares in another way."""
+        return [name for name, field in self.fitted.items() if not field.continues(earlier.fitted.get(name))]
+
+    # The transform
 
     @cached_property
     def rules(self) -> Transform:
-        return Transform([field.rule for field in self.numeric.values()], list(self.categorical.values()))
+        parts = []
+        for kind in KINDS:
+            rules = [field.to_rule() for field in self.of_kind(kind).values()]
+            parts.append(BlockTransform(kind.block, kind.dtype, rules))
+        return Transform(tuple(parts), self.read_as_numbers)
+
+    def blocks(self, rows: Rows) -> dict[str, NDArray[Any]]:
+        """Return all that a model takes, by the name of the block. A kind without fields gives a block of width 0."""
+        columns = take_columns(rows, self.fields)
+        blocks = self.rules.blocks(columns, _row_count(columns))
+        return {name: np.ascontiguousarray(block) for name, block in blocks.items()}
 
     def transform(self, rows: Rows) -> NDArray[np.float32]:
-        """Model inputs, (rows, numeric fields): each value minus its field's centre, NaN where missing."""
-        return np.ascontiguousarray(self.rules.inputs(*self._take(rows, list(self.numeric))))
+        """Return model inputs, (rows, numeric fields): each value minus its field's centre, and NaN where missing."""
+        return np.ascontiguousarray(self._block(INPUTS, rows))
 
     def ids(self, rows: Rows) -> NDArray[np.int32]:
-        """Category ids, (rows, categorical fields)."""
-        return np.ascontiguousarray(self.rules.ids(*self._take(rows, list(self.categorical))))
+        """Return category ids, (rows, categorical fields)."""
+        return np.ascontiguousarray(self._block(IDS, rows))
 
     def standardize(self, rows: Rows) -> NDArray[np.float32]:
-        """Z-scores, (rows, numeric fields), NaN where missing."""
-        inputs = self.rules.inputs(*self._take(rows, list(self.numeric)))
+        """Return z-scores, (rows, numeric fields), with NaN where missing."""
+        inputs = self._block(INPUTS, rows)
         for column, field in zip(inputs.T, self.numeric.values(), strict=True):
             column[:] = field.standardize(column)
         return np.ascontiguousarray(inputs)
 
-    def _take(self, rows: Rows, names: list[str]) -> tuple[dict[str, Any], int]:
-        # With no field of the kind asked for, any other one tells the number of rows.
-        columns = take_columns(rows, names or self.fields[:1])
-        return columns, len(next(iter(columns.values())))
+    def _block(self, name: str, rows: Rows) -> NDArray[Any]:
+        """Transform one block. `rows` need not have the fields of the others."""
+        part = self.rules.part(name)
+        # If the block has no fields, any other field tells the number of rows.
+        columns = take_columns(rows, part.fields or self.fields[:1])
+        return part.apply(columns, _row_count(columns))
+
+    # Storage
 
     def to_files(self) -> dict[str, bytes]:
-        document = {
-            "format_version": FORMAT_VERSION,
-            "stats_id": self.id,
-            "origin": self.origin,
-            "conventions": CONVENTIONS,
-            "rows": self.rows,
-            "positives": self.positives,
-            "numeric": {name: field.describe() for name, field in self.numeric.items()},
-            "categorical": {
-                name: field.describe() | {"forms": field.forms} for name, field in self.categorical.items()
-            },
-        }
-        summaries = pa.array([field.summary.to_bytes() for field in self.numeric.values()], pa.large_binary())
-        sink = pa.BufferOutputStream()
-        table = pa.table({"field": pa.array(list(self.numeric), pa.string()), "summary": summaries})
-        pq.write_table(table, sink, compression="zstd", use_dictionary=False, write_statistics=False)
-        return {DOCUMENT: storage.to_json(document), SUMMARIES: sink.getvalue().to_pybytes()}
+        header = Header(stats_id=self.id, origin=self.typed_origin, rows=self.rows, positives=self.positives)
+        return write_files(header, self.fitted)
 
     @classmethod
     def from_files(cls, read: Callable[[str], bytes], folder: str) -> Self:
-        document = storage.from_json(read(DOCUMENT), f"{folder}/{DOCUMENT}", FORMAT_VERSION)
-        content = read(SUMMARIES)
+        """`read` returns the content of a file, given its name. `folder` is for messages."""
+        document = read(DOCUMENT)
+        summaries = read(SUMMARIES)
         damaged = InputError(f"The statistics in {folder} do not match their id. Restore or rebuild them.")
         try:
-            summaries = pq.ParquetFile(pa.BufferReader(content)).read()["summary"]
-            numeric = {
-                name: NumericField(
-                    NumericRule(name, field["center"], _stored_rule(field)),
-                    Summary.from_bytes(summary.as_py()),
-                )
-                for (name, field), summary in zip(document["numeric"].items(), summaries, strict=True)
-            }
-            categorical = {
-                name: Vocabulary(
-                    name,
-                    f["missing"],
-                    tuple(f["tokens"]),
-                    tuple(f["counts"]),
-                    f["buckets"],
-                    f["rows"],
-                    tuple(f["markers"]),
-                    tuple(f.get("forms", ())),
-                )
-                for name, f in document["categorical"].items()
-            }
-            statistics = cls(document["rows"], document["positives"], numeric, categorical, document["origin"])
+            header, fitted = read_files(document, summaries, folder)
+        except InputError:  # it is a ValueError too, but has a better message
+            raise
         except (KeyError, ValueError, OSError):
             raise damaged from None
-        if statistics.id != document.get("stats_id"):
+        statistics = cls(header.rows, header.positives, fitted, header.origin)
+        if statistics.id != header.stats_id:
             raise damaged
         return statistics
 
@@ -251,23 +247,11 @@ class Statistics:
 
 
 def _as_names(entries: Sequence[Any]) -> Sequence[str]:
-    """A bare name is left for `plan_fields` to refuse."""
-    return entries if isinstance(entries, str) else [str(entry) for entry in entries]
+    """Turn labels into text, since pandas may number columns. A bare name is left for `FieldPlan.of` to refuse."""
+    if isinstance(entries, str):
+        return entries
+    return [str(entry) for entry in entries]
 
 
-def _stored_rule(field: Mapping[str, Any]) -> MissingRule:
-    rule = MissingRule(tuple(field["sentinels"]), field["fill"])
-    return rule.with_rounded(field.get("rounded_sentinels", _rounded_in_format_1(rule)))
-
-
-def _rounded_in_format_1(rule: MissingRule) -> tuple[float, ...]:
-    """That format took every column for float32."""
-    return tuple(rule.with_rounded(()).lookalikes(pa.float32()))
-
-
-def _rule_for_id(rule: NumericRule) -> dict[str, Any]:
-    """A rule that format 1 could hold keeps the id that it had there."""
-    described = asdict(rule)
-    if rule.missing.rounded == _rounded_in_format_1(rule.missing):
-        del described["missing"]["rounded"]
-    return described
+def _row_count(columns: Mapping[str, Column]) -> int:
+    return len(next(iter(columns.values())))

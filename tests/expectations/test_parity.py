@@ -3,12 +3,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from expectations.parity import ROW_SETS, judge_parity
+from expectations.parity import judge_parity
 from fieldwise import Statistics
-from fieldwise.audit.parity import Outputs, compare
+from fieldwise.audit.parity import ROW_SETS, Outputs, compare
 
 NAME = "<script>alert(1)</script>"
 STATS = Statistics.fit({"a": [1], NAME: [1], "c": ["u"]}, numeric=["a", NAME], categorical=["c"])
@@ -17,14 +16,13 @@ TRAINED = {"inputs": [[1, 1], [2, np.nan]], "ids": [[2], [0]], "probability": [0
 
 def judge(folder, rows=2, row_sets=ROW_SETS, **served):
     def outputs(values):
-        return Outputs(
-            *(np.array(values[key], kind)[:rows] for key, kind in zip(TRAINED, ("f4", "i8", "f8"), strict=True))
-        )
+        blocks = {"inputs": np.array(values["inputs"], "f4")[:rows], "ids": np.array(values["ids"], "i8")[:rows]}
+        return Outputs(blocks, np.array(values["probability"])[:rows])
 
-    lines = compare(STATS, outputs(TRAINED), outputs(TRAINED | served), np.full(rows, 1e-5))
-    return judge_parity(
-        pa.concat_tables(lines.append_column("rows", [[name] * 4]) for name in row_sets), 4, str(folder)
-    )
+    records = []
+    for row_set in row_sets:
+        records += compare(STATS, row_set, outputs(TRAINED), outputs(TRAINED | served), np.full(rows, 1e-5))
+    return judge_parity(records, 4, str(folder))
 
 
 def test_agreement_to_a_rounding_passes(tmp_path):

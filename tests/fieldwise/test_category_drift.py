@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.nights import living_ids
 from fieldwise import Statistics
-from fieldwise.audit.drift import drift_values, measure_drift, sampled_categories
+from fieldwise.audit.drift import drift_by_field, drift_readers, drift_values
 from fieldwise.config.settings import DriftSettings
 from fieldwise.shards.samples import Sample, Samples
 from fieldwise.stats.summary import Summary
@@ -25,8 +25,8 @@ def table(ids):
 
 def effect(stats, train, valid, new, **limits):
     samples = Samples(None, *(Sample(table(ids), None, None) for ids in (train, valid)))
-    summary = Summary.of(drift_values(stats, "ad", table(new)["ad"], sampled_categories(stats, samples)))
-    return measure_drift(stats, {"ad": summary}, DriftSettings(**limits), samples)[0]["effect"]
+    summary = Summary.of(drift_values(stats, "ad", table(new)["ad"], drift_readers(stats, samples)))
+    return drift_by_field(stats, {"ad": summary}, DriftSettings(**limits), samples)[0].effect
 
 
 def fit(ids, **settings):
@@ -92,6 +92,6 @@ def test_a_field_with_one_value_a_day_may_have_another_tomorrow(kind):
 
     def effect_after(valid):
         samples = Samples(None, Sample(train, None, None), Sample(valid, None, None))
-        return measure_drift(stats, summaries, DriftSettings(), samples)[0]["effect"]
+        return drift_by_field(stats, summaries, DriftSettings(), samples)[0].effect
 
     assert effect_after(valid) < 1 < effect_after(train)

@@ -18,7 +18,7 @@ def inputs(stats, values):
 
 
 def test_missing_values_enter_no_statistic():
-    field = fit([1, 3, float("nan"), None, float("inf")])["x"].describe()
+    field = fit([1, 3, float("nan"), None, float("inf")])["x"].description().to_document()
 
     assert [field[key] for key in ("count", "missing", "mean", "std", "min", "max")] == [2, 3, 2, 1, 1, 3]
 

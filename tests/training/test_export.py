@@ -16,12 +16,13 @@ import torch
 
 from encoders import ENCODERS
 from fieldwise import InputError, Scorer, Statistics
-from fieldwise.audit.probes import AWKWARD_TOKENS, make_probes
+from fieldwise.audit.probes import make_probes
 from fieldwise.config.settings import ModelSettings
 from fieldwise.data.columns import take_columns
+from fieldwise.data.kinds.categorical.probes import AWKWARD_TOKENS
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
 from training.export import export_bundle
-from training.export.reference import probabilities, score_tolerance
+from training.export.reference import predictions, score_tolerance
 from training.model.backbones import BACKBONES
 from training.model.click_model import ClickModel, resolve_settings
 from training.model.tensors import load_tensors, save_tensors
@@ -35,12 +36,12 @@ def build(stats, settings, **options):
 
 
 def export(folder, model, stats):
-    export_bundle(model.eval(), stats, str(folder), {})
+    export_bundle(model.eval(), stats, str(folder))
     return Scorer.load(folder)
 
 
 def by_torch(model, stats, rows):
-    return probabilities(model.eval(), stats.transform(rows), stats.ids(rows))
+    return predictions(model.eval(), stats.blocks(rows))
 
 
 # Every encoder and every backbone at least once.
@@ -125,7 +126,7 @@ def test_jumps_and_wild_values_raise_no_false_alarm(tmp_path, settings):
 
     served, trained = export(tmp_path, model, DIRTY_STATS).predict(probes), by_torch(model, DIRTY_STATS, probes)
 
-    tolerance = score_tolerance(model, DIRTY_STATS.transform(probes), DIRTY_STATS.ids(probes), trained, served)
+    tolerance = score_tolerance(model, DIRTY_STATS.blocks(probes), trained, served)
     assert (np.abs(served - trained) <= tolerance).all()
     assert np.median(tolerance) < 1e-4
 

@@ -1,39 +1,51 @@
-"""Put the same rows through a bundle and through what was trained, for the audit to judge."""
-
-from dataclasses import replace
+"""Put the same rows through a bundle and through the trained model, for the parity audit to judge."""
 
 import numpy as np
 import pyarrow as pa
 
-from fieldwise.audit.parity import Outputs, compare
+from encoders.interface import encoders_in
+from fieldwise.audit.parity import PROBES, SAMPLE, FieldParity, Outputs, compare
 from fieldwise.audit.probes import make_probes
+from fieldwise.data.blocks import Blocks
+from fieldwise.data.split import SPLITS
+from fieldwise.serving.bundle import PROBABILITY
 from fieldwise.serving.scorer import Scorer
-from fieldwise.shards.table import SPLITS, Shards, raw_sample_path, read_sample
+from fieldwise.shards.sample_files import raw_sample_path
+from fieldwise.shards.table import Shards, read_sample
+from fieldwise.stats.statistics import Statistics
 from fieldwise.store import storage
-from training.export.reference import probabilities, score_tolerance
+from training.export.reference import predictions, score_tolerance
 from training.model.click_model import ClickModel
 
 
-def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> pa.Table:
-    """A line for each field and for the score, on a sample of every split and on the probes, named in `rows`."""
-    stats, layout = shards.statistics, shards.layout
+def compare_bundle(scorer: Scorer, model: ClickModel, shards: Shards) -> list[FieldParity]:
+    """Return a record for each field and for the score: first on the probes, and then on a sample of the shards."""
+    stats = shards.statistics
     shards.check_files()
-    samples = [read_sample(shards, split) for split in SPLITS if storage.exists(raw_sample_path(shards.table, split))]
-    edges = {name: own for part in model.modules() for name, own in getattr(part, "raw_edges", {}).items()}
-    probes = make_probes(stats, edges)
-    cases = {"probes": (probes, stats.transform(probes), stats.ids(probes))}
-    if samples:
-        packed = np.concatenate([rows for _, rows in samples])
-        raw = pa.concat_tables(rows for rows, _ in samples)
-        cases["sample"] = (raw, *layout.inputs_and_ids(packed))
 
-    lines = []
-    for name, (raw, inputs, ids) in cases.items():
-        trained = Outputs(inputs, ids, probabilities(model, inputs, ids))
-        wanted = ["probability", *["inputs"][: stats.width], *["ids"][: len(stats.categorical)]]
-        # A graph has no output for a kind of field that the model lacks, and there is nothing to compare then.
-        served = replace(trained, **dict(zip(wanted, scorer.run(raw, wanted), strict=True)))
-        tolerance = score_tolerance(model, inputs, ids, trained.probability, served.probability)
-        compared = compare(stats, trained, served, tolerance)
-        lines.append(compared.append_column("rows", [[name] * len(compared)]))
-    return pa.concat_tables(lines)
+    model_edges = {}
+    for encoder in encoders_in(model):
+        model_edges.update(encoder.known_edges())
+    probes = make_probes(stats, model_edges)
+    records = _compare_rows(scorer, model, stats, PROBES, probes, stats.blocks(probes))
+
+    samples = [read_sample(shards, split) for split in SPLITS if storage.exists(raw_sample_path(shards.table, split))]
+    if samples:  # without them, the audit fails as incomplete
+        raw = pa.concat_tables(raw_rows for raw_rows, _ in samples)
+        packed = np.concatenate([packed_rows for _, packed_rows in samples])
+        records += _compare_rows(scorer, model, stats, SAMPLE, raw, shards.layout.blocks_of(packed))
+    return records
+
+
+def _compare_rows(
+    scorer: Scorer, model: ClickModel, stats: Statistics, row_set: str, raw: pa.Table, blocks: Blocks
+) -> list[FieldParity]:
+    """`blocks` are the rows of `raw` as training gets them."""
+    trained = Outputs(blocks, predictions(model, blocks))
+
+    block_names = [kind.block for kind in stats.kinds]
+    served_predictions, *served_blocks = scorer.run(raw, [PROBABILITY, *block_names])
+    served = Outputs(dict(zip(block_names, served_blocks, strict=True)), served_predictions)
+
+    tolerance = score_tolerance(model, blocks, trained.predictions, served.predictions)
+    return compare(stats, row_set, trained, served, tolerance)

@@ -1,80 +1,80 @@
-"""One ONNX graph from raw values to a probability."""
+"""One ONNX graph from raw values to a prediction: the preprocessing, and then the network as torch exports it."""
 
 import copy
 import logging
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import onnx
 import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from encoders.tabular import TableEncoder
+from encoders.interface import encoders_in
 from fieldwise.errors import InputError
+from fieldwise.serving.bundle import EMBEDDINGS, PROBABILITY
 from fieldwise.stats.statistics import Statistics
-from training.export.preprocessing import DOMAINS, Preprocessing
+from training.export.preprocessing import BLOCK_DTYPES, DOMAINS, ROWS, Preprocessing
 from training.model.click_model import ClickModel
 
 OPSET = 20
+IR_VERSION = 10
+EXAMPLE_ROWS = 3  # the exporter would treat 0 or 1 rows as a fixed size
+_EXPORTER_LOGGERS = ("torch.onnx", "onnxscript", "onnx_ir")
 
 
-class _Serving(nn.Module):
-    def __init__(self, model: ClickModel) -> None:
+def build_graph(model: ClickModel, stats: Statistics) -> bytes:
+    """Return the content of a bundle's `model.onnx`."""
+    network = _export_network(model, stats).graph
+    preprocessing = Preprocessing(stats)
+    nodes = [*preprocessing.nodes, *network.node]
+    for node in nodes:
+        del node.metadata_props[:]  # stack traces, with the paths of the machine that exported
+
+    outputs = [
+        helper.make_tensor_value_info(PROBABILITY, TensorProto.DOUBLE, [ROWS]),
+        *preprocessing.outputs,
+        helper.make_tensor_value_info(EMBEDDINGS, TensorProto.FLOAT, [ROWS, model.shape.fields, model.shape.dim]),
+    ]
+    constants = [*preprocessing.constants, *network.initializer]
+    graph = helper.make_graph(nodes, "fieldwise", preprocessing.inputs, outputs, constants)
+    opsets = [helper.make_opsetid(domain, version) for domain, version in {"": OPSET, **DOMAINS}.items()]
+    onnx_model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="fieldwise")
+    return onnx_model.SerializeToString()
+
+
+class _ServedModel(nn.Module):
+    """A frozen copy of a model, which takes its blocks by position and returns the graph's outputs."""
+
+    def __init__(self, model: ClickModel, block_names: Sequence[str]) -> None:
         super().__init__()
+        self.block_names = block_names
         self.model = copy.deepcopy(model).cpu().eval()
-        for module in self.model.modules():
-            if isinstance(module, TableEncoder):
-                module.freeze()
+        for encoder in encoders_in(self.model):
+            encoder.freeze()
 
-    def forward(self, inputs: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-        logits, vectors = self.model.logits_and_vectors(inputs, ids)
+    def forward(self, blocks: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        logits, vectors = self.model.logits_and_vectors(*blocks)
         # ONNX Runtime's float32 sigmoid has an absolute error of 1e-7, which is coarse for rare clicks.
         return self.model.as_served(logits).double().sigmoid(), vectors
 
 
-def build_graph(model: ClickModel, stats: Statistics) -> bytes:
-    network, preprocessing = _export_network(model, stats), Preprocessing(stats)
-    graph = network.graph
-    nodes = [*preprocessing.nodes, *graph.node]
-    outputs = [
-        helper.make_tensor_value_info(name, kind, ["rows", width])
-        for name, kind, width in (
-            ("inputs", TensorProto.FLOAT, stats.width),
-            ("ids", TensorProto.INT64, len(stats.categorical)),
-        )
-        if width
-    ]
-    for node in nodes:
-        del node.metadata_props[:]  # stack traces, with the paths of the machine that exported
-    probability = helper.make_tensor_value_info("probability", TensorProto.DOUBLE, ["rows"])
-    embeddings = helper.make_tensor_value_info(
-        "embeddings", TensorProto.FLOAT, ["rows", model.shape.fields, model.shape.dim]
-    )
-    whole = helper.make_graph(
-        nodes,
-        "fieldwise",
-        preprocessing.inputs,
-        [probability, *outputs, embeddings],
-        [*preprocessing.constants, *graph.initializer],
-    )
-    versions = {"": OPSET} | DOMAINS
-    opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
-    return helper.make_model(whole, opset_imports=opsets, ir_version=10, producer_name="fieldwise").SerializeToString()
-
-
 def _export_network(model: ClickModel, stats: Statistics) -> onnx.ModelProto:
-    example = (torch.zeros(3, stats.width), torch.zeros(3, len(stats.categorical), dtype=torch.int64))
-    rows = {0: torch.export.Dim.DYNAMIC}
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    parts = stats.rules.parts
+    block_names = [part.name for part in parts]
+    examples = tuple(
+        torch.zeros(EXAMPLE_ROWS, part.width, dtype=getattr(torch, BLOCK_DTYPES[part.dtype])) for part in parts
+    )
+    dynamic_rows = tuple({0: torch.export.Dim.DYNAMIC} for _ in parts)
+    with _quiet_exporter(), torch.no_grad():
         try:
             program = torch.onnx.export(
-                _Serving(model).eval(),
-                example,
-                input_names=["inputs", "ids"],
-                output_names=["probability", "embeddings"],
-                dynamic_shapes=(rows, rows),
+                _ServedModel(model, block_names).eval(),
+                (examples,),
+                input_names=block_names,
+                output_names=[PROBABILITY, EMBEDDINGS],
+                dynamic_shapes=(dynamic_rows,),
                 opset_version=OPSET,
                 verbose=False,
             )
@@ -86,3 +86,18 @@ def _export_network(model: ClickModel, stats: Statistics) -> onnx.ModelProto:
             ) from error
     assert program is not None
     return program.model_proto
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Silence the exporter's progress messages and warnings, and restore the loggers' levels afterwards."""
+    loggers = [logging.getLogger(name) for name in _EXPORTER_LOGGERS]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

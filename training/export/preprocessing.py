@@ -1,140 +1,94 @@
-"""The numeric transform and the vocabularies as ONNX nodes. The audit holds the two forms together."""
+"""The first half of a bundle's graph: from raw values to the model's blocks. Each kind of field adds its nodes."""
 
-import re
 from collections.abc import Callable
 from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from fieldwise.data.columns import BOOLEANS, WHOLE_NUMBER
+from fieldwise.data.blocks import BlockDtype
+from fieldwise.data.kinds.graph_builder import GraphDtype
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.transform import INPUT_LIMIT
-from fieldwise.stats.vocabulary import FIRST_ID, HASH_SEED, MISSING_ID, PADDED_NUMBER, UNSEEN_ID, Vocabulary
 
+ROWS = "rows"  # the name of the axis whose length varies
+# The operator sets that a kind may use besides the standard one, with their versions.
 DOMAINS = {"ai.onnx.ml": 2, "com.microsoft": 1}
-_SPELT_OTHERWISE_BY_JAVA = re.compile("[\0\U00010000-\U0010ffff]")
+# A block's type in the graph. Ids are int64, as torch's lookups need.
+BLOCK_DTYPES: dict[BlockDtype, GraphDtype] = {"float32": "float32", "int32": "int64"}
 
-
-def _as_java_passes(token: str) -> bytes:
-    """ONNX Runtime for Java hands text over in Java's own UTF-8, which spells an emoji as two surrogates."""
-    units = "".join(map(chr, np.frombuffer(token.encode("utf-16-le"), "<u2").tolist()))
-    return units.encode(errors="surrogatepass").replace(b"\0", b"\xc0\x80")
+_ONNX_TYPES: dict[GraphDtype, int] = {
+    "bool": TensorProto.BOOL,
+    "int32": TensorProto.INT32,
+    "int64": TensorProto.INT64,
+    "float32": TensorProto.FLOAT,
+    "float64": TensorProto.DOUBLE,
+    "string": TensorProto.STRING,
+}
 
 
 class Preprocessing:
-    """Nodes from `numeric` to `inputs`, and from `categorical` to `ids`."""
+    """The pieces of the graph. `inputs` and `outputs` have an entry for each kind of which there is a field."""
 
     def __init__(self, stats: Statistics) -> None:
+        builder = OnnxBuilder()
+        self.inputs: list[ValueInfoProto] = []
+        self.outputs: list[ValueInfoProto] = []
+        for kind in stats.kinds:
+            width = stats.rules.part(kind.block).width
+            self.inputs.append(_matrix(kind.name, kind.feed_dtype, width))
+            self.outputs.append(_matrix(kind.block, BLOCK_DTYPES[kind.dtype], width))
+            kind.add_to_graph(builder, stats.of_kind(kind))
+
+        # The network takes every block. One without fields is made by taking no columns of another.
+        for part in stats.rules.parts:
+            if not part.width:
+                no_indices = builder.constant(np.empty(0, np.int64))
+                no_columns = builder.node("Gather", stats.kinds[0].block, no_indices, axis=1)
+                builder.cast(no_columns, BLOCK_DTYPES[part.dtype], output=part.name)
+
+        self.nodes = builder.nodes
+        self.constants = builder.constants
+
+
+def _matrix(name: str, dtype: GraphDtype, width: int) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, _ONNX_TYPES[dtype], [ROWS, width])
+
+
+class OnnxBuilder:
+    """The `GraphBuilder` that the kinds of field are given. That protocol documents the methods."""
+
+    def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        self.inputs, self._numbers = [], count()
-        if stats.numeric:
-            self.inputs.append(helper.make_tensor_value_info("numeric", TensorProto.DOUBLE, ["rows", stats.width]))
-            self._add_numeric(stats)
-        if stats.categorical:
-            shape: list[str | int] = ["rows", len(stats.categorical)]
-            self.inputs.append(helper.make_tensor_value_info("categorical", TensorProto.STRING, shape))
-            tokens = self._tokens("categorical")
-            ids = [self._ids(tokens, place, field) for place, field in enumerate(stats.categorical.values())]
-            self._node("Concat", *ids, axis=1, output="ids")
-        # The network takes both. With no field of one kind, its empty input is made from the other.
-        if not stats.numeric:
-            self._add_empty("inputs", TensorProto.FLOAT, like="ids")
-        if not stats.categorical:
-            self._add_empty("ids", TensorProto.INT64, like="inputs")
+        self._value_numbers = count()
 
-    def _add_empty(self, name: str, kind: int, like: str) -> None:
-        no_columns = self._node("Gather", like, self._constant(np.empty(0, np.int64)), axis=1)
-        self._node("Cast", no_columns, to=kind, output=name)
-
-    def _add_numeric(self, stats: Statistics) -> None:
-        rules, raw = stats.rules.numeric, "numeric"
-        markers = [rule.missing.markers() for rule in rules]
-        for nth in range(max(map(len, markers))):
-            values = self._constant([own[nth] if nth < len(own) else np.nan for own in markers])
-            raw = self._node("Where", self._node("Equal", raw, values), self._constant(np.nan), raw)
-        if any(rule.missing.fill is not None for rule in rules):
-            fills = self._constant([np.nan if rule.missing.fill is None else rule.missing.fill for rule in rules])
-            raw = self._node("Where", self._node("IsNaN", self._node("Sub", raw, raw)), fills, raw)
-        centred = self._node("Sub", raw, self._constant([rule.center for rule in rules]))
-        clipped = self._node("Clip", centred, self._constant(-INPUT_LIMIT), self._constant(INPUT_LIMIT))
-        # x - x is NaN unless x is finite. That marks what is missing, whatever a runtime's Clip makes of NaN.
-        marked = self._node("Add", clipped, self._node("Sub", raw, raw))
-        self._node("Cast", marked, to=TensorProto.FLOAT, output="inputs")
-
-    def _tokens(self, text: str) -> str:
-        """Respelling takes a dozen passes over the text, and most requests need none of them."""
-        is_odd = self._node(
-            "RegexFullMatch", text, pattern="|".join(["(?s: .*|.* )", WHOLE_NUMBER, *BOOLEANS.values()])
-        )
-        any_odd = self._node("ReduceMax", self._node("Cast", is_odd, to=TensorProto.INT32), keepdims=0)
-        respelt, as_given = (
-            self._branch(lambda: self._respell(text)),
-            self._branch(lambda: self._node("Identity", text)),
-        )
-        condition = self._node("Cast", any_odd, to=TensorProto.BOOL)
-        return self._node("If", condition, then_branch=respelt, else_branch=as_given)
-
-    def _branch(self, build: Callable[[], str]) -> GraphProto:
-        outer, self.nodes = self.nodes, []
-        output = helper.make_tensor_value_info(build(), TensorProto.STRING, None)
-        inner, self.nodes = self.nodes, outer
-        return helper.make_graph(inner, output.name, [], [output])
-
-    def _respell(self, text: str) -> str:
-        # Splitting at no blank at all trims the text. Blank text would give no part, so it goes round the split.
-        is_blank, nothing = self._node("RegexFullMatch", text, pattern=" *"), self._constant("")
-        text = self._node(
-            "Where",
-            is_blank,
-            nothing,
-            self._first_part(self._node("Where", is_blank, self._constant("-"), text), maxsplit=0),
-        )
-        whole = self._first_part(self._node("StringConcat", text, self._constant(".0")), delimiter=".", maxsplit=1)
-        text = self._node("Where", self._node("RegexFullMatch", text, pattern=WHOLE_NUMBER), whole, text)
-        for token, spellings in BOOLEANS.items():
-            text = self._node(
-                "Where", self._node("RegexFullMatch", text, pattern=spellings), self._constant(token), text
-            )
-        return text
-
-    def _first_part(self, text: str, **split: Any) -> str:
-        parts = self._node("StringSplit", text, further_outputs=1, **split)
-        return self._node("Gather", parts, self._constant(0), axis=2)
-
-    def _ids(self, tokens: str, place: int, field: Vocabulary) -> str:
-        column = self._node("Gather", tokens, self._constant([place]), axis=1)
-        id_of = {token: own for own, token in enumerate(field.tokens, FIRST_ID)}
-        id_of |= dict.fromkeys(("", *field.markers), MISSING_ID)
-        aliases = {_as_java_passes(token): id for token, id in id_of.items() if _SPELT_OTHERWISE_BY_JAVA.search(token)}
-        ids = self._node(
-            "LabelEncoder",
-            column,
-            domain="ai.onnx.ml",
-            keys_strings=[*id_of, *aliases],
-            values_int64s=[*id_of.values(), *aliases.values()],
-            default_int64=UNSEEN_ID,
-        )
-        if not field.buckets:
-            return ids
-        is_padded = self._node("RegexFullMatch", column, pattern=PADDED_NUMBER)
-        number = self._node("Cast", self._node("Where", is_padded, column, self._constant("0")), to=TensorProto.INT64)
-        unpadded = self._node("Where", is_padded, self._node("Cast", number, to=TensorProto.STRING), column)
-        hashes = self._node("MurmurHash3", unpadded, domain="com.microsoft", seed=HASH_SEED, positive=1)
-        bucket = self._node("Mod", self._node("Cast", hashes, to=TensorProto.INT64), self._constant(field.buckets))
-        is_missing = self._node("Equal", ids, self._constant(MISSING_ID))
-        return self._node("Where", is_missing, ids, self._node("Add", bucket, self._constant(FIRST_ID)))
-
-    def _node(self, kind: str, *inputs: str, output: str = "", further_outputs: int = 0, **attributes: Any) -> str:
-        output = output or f"preprocessing/{next(self._numbers)}"
-        unused = [f"{output}/{number}" for number in range(further_outputs)]
-        self.nodes.append(helper.make_node(kind, inputs, [output, *unused], name=f"{output}/{kind}", **attributes))
+    def node(self, operator: str, *inputs: str, output: str = "", unused_outputs: int = 0, **attributes: Any) -> str:
+        output = output or f"preprocessing/{next(self._value_numbers)}"
+        unused = [f"{output}/{number}" for number in range(unused_outputs)]
+        node = helper.make_node(operator, inputs, [output, *unused], name=f"{output}/{operator}", **attributes)
+        self.nodes.append(node)
         return output
 
-    def _constant(self, values: Any) -> str:
-        """Python floats stay float64, and integers become int64."""
+    def constant(self, values: Any) -> str:
         array = np.array(values, dtype=object if isinstance(values, str) else None)
-        self.constants.append(numpy_helper.from_array(array, f"preprocessing/constant/{len(self.constants)}"))
-        return self.constants[-1].name
+        name = f"preprocessing/constant/{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def cast(self, value: str, dtype: GraphDtype, output: str = "") -> str:
+        return self.node("Cast", value, to=_ONNX_TYPES[dtype], output=output)
+
+    def choose(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str], dtype: GraphDtype) -> str:
+        then_branch = self._branch(then, dtype)
+        else_branch = self._branch(otherwise, dtype)
+        return self.node("If", condition, then_branch=then_branch, else_branch=else_branch)
+
+    def _branch(self, add_nodes: Callable[[], str], dtype: GraphDtype) -> GraphProto:
+        """Collect the nodes that `add_nodes` adds into a graph of their own."""
+        outer_nodes = self.nodes
+        self.nodes = []
+        output = helper.make_tensor_value_info(add_nodes(), _ONNX_TYPES[dtype], None)
+        branch = helper.make_graph(self.nodes, output.name, [], [output])
+        self.nodes = outer_nodes
+        return branch

@@ -1,4 +1,4 @@
-"""The trained model's own scores, and how far float32 rounding alone may move each."""
+"""The trained model's predictions, which a bundle must reproduce, and how far float32 rounding alone may move them."""
 
 import copy
 from typing import Any
@@ -6,50 +6,70 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from fieldwise.data.blocks import Blocks
 from training.model.click_model import ClickModel
 
 CELLS_PER_CALL = 1 << 16
 MIN_ROWS_PER_CALL = 64  # an encoder builds its tables on each call, which outweighs a few rows
 LOGIT_TOLERANCE = 1e-4
+LEAST_TOLERANCE = 1e-12
 JITTER = 1e-6  # relative; about ten float32 roundings
 JITTER_DRAWS = 4
+JITTER_MARGIN = 10  # rounding may move a logit so many times as far as the jitter did
 
 
 @torch.no_grad()
-def logits(model: ClickModel, inputs: NDArray[np.float32], ids: NDArray[Any]) -> torch.Tensor:
-    step = max(MIN_ROWS_PER_CALL, CELLS_PER_CALL // (inputs.shape[1] + ids.shape[1]))
-    parts = zip(torch.tensor(inputs).split(step), torch.tensor(ids).split(step), strict=True)
-    return torch.cat([model.logit(*part) for part in parts]).double()
+def served_logits(model: ClickModel, blocks: Blocks) -> Tensor:
+    """Return each row's logit in float64. The rows go through the model a few at a time, to bound its memory."""
+    cells_per_row = sum(block.shape[1] for block in blocks.values())
+    rows_per_call = max(MIN_ROWS_PER_CALL, CELLS_PER_CALL // cells_per_row)
+    pieces = [torch.tensor(block).split(rows_per_call) for block in blocks.values()]
+    batches = [dict(zip(blocks, tensors, strict=True)) for tensors in zip(*pieces, strict=True)]
+    return torch.cat([model.logit(batch["inputs"], batch["ids"]) for batch in batches]).double()
 
 
-def probabilities(model: ClickModel, inputs: NDArray[np.float32], ids: NDArray[Any]) -> NDArray[np.float64]:
-    return logits(model, inputs, ids).sigmoid().numpy()
+def predictions(model: ClickModel, blocks: Blocks) -> NDArray[np.float64]:
+    return served_logits(model, blocks).sigmoid().numpy()
 
 
-@torch.no_grad()
+def logits(model: ClickModel, inputs: Any, ids: Any) -> Tensor:  # TRANSITIONAL
+    return served_logits(model, {"inputs": inputs, "ids": ids})
+
+
+def probabilities(model: ClickModel, inputs: Any, ids: Any) -> NDArray[np.float64]:  # TRANSITIONAL
+    return predictions(model, {"inputs": inputs, "ids": ids})
+
+
 def score_tolerance(
-    model: ClickModel,
-    inputs: NDArray[np.float32],
-    ids: NDArray[Any],
-    trained: NDArray[np.float64],
-    served: NDArray[np.float64],
+    model: ClickModel, blocks: Blocks, trained: NDArray[np.float64], served: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """How far each served probability may lie from the trained one.
+    """Return how far each served prediction may lie from the trained one.
 
-    A row of extreme values sums huge terms that cancel, so two right implementations can differ on it. Where the
-    plain tolerance is missed, jittering the weights measures how much rounding can explain.
+    A row of extreme values sums huge terms that cancel, so two right implementations can differ on it. For a row that
+    misses the plain tolerance, jittering the weights measures how much rounding can explain.
     """
-    tolerance = LOGIT_TOLERANCE * trained * (1 - trained) + 1e-12
-    if not (suspect := np.flatnonzero(np.abs(served - trained) > tolerance)).size:
+    tolerance = LOGIT_TOLERANCE * trained * (1 - trained) + LEAST_TOLERANCE
+    suspects = np.flatnonzero(np.abs(served - trained) > tolerance)
+    if not suspects.size:
         return tolerance
-    exact = logits(model, inputs[suspect], ids[suspect])
-    spread, generator = torch.zeros_like(exact), torch.Generator().manual_seed(0)
+    suspect_blocks = {name: block[suspects] for name, block in blocks.items()}
+    logit = served_logits(model, suspect_blocks)
+    reach = LOGIT_TOLERANCE + JITTER_MARGIN * _change_under_jitter(model, suspect_blocks, logit)
+    tolerance[suspects] += ((logit + reach).sigmoid() - (logit - reach).sigmoid()).numpy() / 2
+    return tolerance
+
+
+@torch.no_grad()
+def _change_under_jitter(model: ClickModel, blocks: Blocks, logit: Tensor) -> Tensor:
+    """Return the most that each row's logit moves when every weight is changed by a few roundings."""
+    generator = torch.Generator().manual_seed(0)
+    largest_change = torch.zeros_like(logit)
     for _ in range(JITTER_DRAWS):
         jittered = copy.deepcopy(model)
         for weight in jittered.parameters():
             weight.mul_(1 + JITTER * torch.randn(weight.shape, generator=generator))
-        spread = spread.maximum((logits(jittered, inputs[suspect], ids[suspect]) - exact).abs())
-    reach = LOGIT_TOLERANCE + 10 * spread
-    tolerance[suspect] += ((exact + reach).sigmoid() - (exact - reach).sigmoid()).numpy() / 2
-    return tolerance
+        change = (served_logits(jittered, blocks) - logit).abs()
+        largest_change = largest_change.maximum(change)
+    return largest_change

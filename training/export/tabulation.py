@@ -1,58 +1,85 @@
-"""Swap a model's smooth encoders for tables, and measure what that costs."""
+"""Replace a model's smooth encoders with tables, and measure the error that this causes."""
 
 import copy
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from encoders.interface import as_encoder
 from encoders.mixed import Mixed
-from encoders.tabulated import SMOOTH, Tabulated
+from encoders.tabulated import Tabulated
 from fieldwise.config.settings import TabulateSettings
 from fieldwise.errors import InputError
+from fieldwise.serving.bundle import Tabulation
 from fieldwise.shards.table import Shards
 from fieldwise.stats.statistics import Statistics
-from training.data.batches import Pass
+from training.data.batches import Epoch
 from training.data.readers import load_reader
-from training.export.reference import logits
+from training.export.reference import served_logits
 from training.model.click_model import ClickModel
 
-BATCH, BATCHES = 4096, 50  # of validation rows, which are shuffled already
+# The error is measured on the first validation rows, which are a random sample because shards are shuffled.
+BATCH_SIZE = 4096
+BATCHES = 50
 
 
 def tabulate(model: ClickModel, stats: Statistics, points: int) -> ClickModel:
-    def swapped(encoder: Any, own: Statistics) -> nn.Module:
-        return Tabulated(encoder, own, points) if isinstance(encoder, SMOOTH) else encoder
+    """Return a copy of the model in which each smooth encoder is a table of so many points for each field."""
+    tabulated = copy.deepcopy(model).eval()
+    encoder = tabulated.encoder
+    if isinstance(encoder, Mixed):
+        names = list(stats.numeric)
+        for index, columns in enumerate(encoder.columns):
+            selected = stats.select([names[column] for column in columns])
+            encoder.encoders[index] = _table_if_smooth(encoder.encoders[index], selected, points)
+    elif encoder is not None:
+        tabulated.encoder = _table_if_smooth(encoder, stats, points)
 
-    result, names = copy.deepcopy(model).eval(), list(stats.numeric)
-    if isinstance(mixed := result.encoder, Mixed):
-        for number, places in enumerate(mixed.places):
-            mixed.encoders[number] = swapped(mixed.encoders[number], stats.select([names[place] for place in places]))
-    else:
-        result.encoder = swapped(result.encoder, stats)
-    if not any(isinstance(module, Tabulated) for module in result.modules()):
+    if not any(isinstance(module, Tabulated) for module in tabulated.modules()):
         raise InputError(
             "`export.tabulate` is for autodis, autodis_mlp, periodic, plr, pbld, dae and bspline, and this model has "
             "none of them. Remove it."
         )
-    return result.eval()
+    return tabulated.eval()
 
 
-def checked_tabulation(
+def _table_if_smooth(module: Any, stats: Statistics, points: int) -> nn.Module:
+    if as_encoder(module, stats.width).is_smooth:
+        return Tabulated(module, stats, points)
+    return module
+
+
+def tabulate_within_tolerance(
     model: ClickModel, shards: Shards, settings: TabulateSettings
-) -> tuple[ClickModel, dict[str, Any]]:
-    """The tabulated model, and its errors in logits on validation rows."""
-    tabulated, layout, parts = tabulate(model, shards.statistics, settings.points), shards.layout, []
-    for packed in islice(Pass.plan(shards, "valid", BATCH, 0, 1, None).batches(load_reader("arrow")), BATCHES):
-        rows = layout.inputs_and_ids(packed)
-        parts.append((logits(tabulated, *rows) - logits(model, *rows)).abs())
-    errors = torch.cat(parts)
-    if not errors.max() <= settings.tolerance:
+) -> tuple[ClickModel, Tabulation]:
+    """Return the tabulated model and its errors on validation rows, or raise an error if they are too large."""
+    tabulated = tabulate(model, shards.statistics, settings.points)
+    errors = _logit_errors(tabulated, model, shards)
+    if not errors.max() <= settings.tolerance:  # a NaN fails too
         raise InputError(
             f"A table of {settings.points:,} points moves a logit by up to {errors.max():.3g} on {len(errors):,} "
             f"validation rows, and `export.tabulate.tolerance` is {settings.tolerance:g}. Raise `points`, or export "
             "without tabulation."
         )
-    measured = {"rows": len(errors), "max_error": errors.max().item(), "mean_error": errors.mean().item()}
-    return tabulated, settings.model_dump() | measured
+    tabulation = Tabulation(
+        points=settings.points,
+        tolerance=settings.tolerance,
+        rows=len(errors),
+        max_error=errors.max().item(),
+        mean_error=errors.mean().item(),
+    )
+    return tabulated, tabulation
+
+
+checked_tabulation: Any = tabulate_within_tolerance  # TRANSITIONAL
+
+
+def _logit_errors(tabulated: ClickModel, model: ClickModel, shards: Shards) -> Tensor:
+    epoch = Epoch.plan(shards, "valid", BATCH_SIZE, rank=0, ranks=1, seed=None)
+    errors = []
+    for packed in islice(epoch.batches(load_reader("arrow")), BATCHES):
+        blocks = shards.layout.blocks_of(packed)
+        errors.append((served_logits(tabulated, blocks) - served_logits(model, blocks)).abs())
+    return torch.cat(errors)

@@ -1,0 +1,1 @@
+"""Categorical fields. Start at `kind.py`."""

@@ -1,0 +1,1 @@
+"""Numeric fields. Start at `kind.py`."""
