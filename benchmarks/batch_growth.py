@@ -32,7 +32,7 @@ def valid_auc(shards: Shards, growth: int, power: float, epochs: int) -> float:
         epochs=epochs,
     )
     trainer = Trainer(shards, train, start_engine(train), load_reader(train.reader))
-    return trainer.fit(ModelSettings()).metrics["valid"]["auc"]
+    return trainer.fit(ModelSettings()).evaluation.valid.auc
 
 
 def compare_rules(name: str, shards: Shards, growths: list[int], epochs: int) -> None:

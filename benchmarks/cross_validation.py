@@ -65,7 +65,7 @@ def lightgbm_auc(
 
 
 def fieldwise_auc(shards: Shards, model: ModelSettings, train: TrainSettings) -> float:
-    return Trainer(shards, train, start_engine(train), load_reader(train.reader)).fit(model).metrics["test"]["auc"]
+    return Trainer(shards, train, start_engine(train), load_reader(train.reader)).fit(model).evaluation.test.auc
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from benchmarks.local_shards import write_local_shards
 from benchmarks.real_data import DATASETS
 from benchmarks.timing import print_table, race
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.shards.table import SPLITS
+from fieldwise.data.split import SPLITS
 from training.data.readers import load_reader
 from training.engines import start_engine
 from training.loop.fit import Trainer
@@ -41,7 +41,7 @@ def main() -> None:
             def ours() -> float:
                 list(trainer.train_epoch(learner, learner.steps))
                 with learner.averaged() as model:
-                    return trainer.evaluator.evaluate(model, "valid")["auc"]
+                    return trainer.evaluator.evaluate(model, "valid").auc
 
             seconds, aucs = race({PEER: theirs, "Fieldwise": ours}, ROUNDS)
 

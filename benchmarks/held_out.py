@@ -19,7 +19,7 @@ from benchmarks.cross_validation import lightgbm_auc
 from benchmarks.real_data import DATASETS
 from fieldwise import Statistics
 from fieldwise.config.loading import Config
-from fieldwise.shards.table import SPLITS
+from fieldwise.data.split import SPLITS
 from jobs.commands import train
 from jobs.workspace import Workspace
 
@@ -28,7 +28,7 @@ SEEDS = (0, 1, 2)
 
 def fieldwise_auc(name: str, folder: str, seed: int) -> float:
     with Workspace(Config.model_validate(DATASETS[name].config(folder) | {"train": {"seed": seed}})) as workspace:
-        return train.run(workspace)["metrics"]["test"]["auc"]
+        return train.run(workspace).metrics.test.auc
 
 
 def write_for_fuxictr(folder: str, splits: Mapping[str, pa.Table], label: str, stats: Statistics) -> None:

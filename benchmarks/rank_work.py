@@ -14,7 +14,7 @@ from benchmarks.synthetic import click_log
 from benchmarks.timing import print_lines, size_arguments
 from fieldwise import Statistics
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.data.label import Label
+from fieldwise.data.tasks import BinaryTask
 from fieldwise.shards.packing import Packer
 from training.engines.base import Engine, Wait
 from training.loop.learner import Learner
@@ -56,7 +56,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = click_log(arguments.rows, arguments.fields, ID_FIELDS)
     stats = Statistics.fit(rows, ["n*"], ["c[0-9]*"], "clicked", hash={"*": BUCKETS})
-    packer, lines = Packer(stats.rules, Label("clicked")), []
+    packer, lines = Packer(stats.rules, BinaryTask("clicked")), []
     words = torch.from_numpy(packer.pack(rows)).to(arguments.device)
     train = TrainSettings(device=arguments.device, compile=arguments.device == "cuda")
     for ranks in arguments.ranks:

@@ -12,7 +12,7 @@ from benchmarks.timing import print_figure, print_lines, race, size_arguments
 from encoders import ENCODERS
 from fieldwise import Statistics
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.data.label import Label
+from fieldwise.data.tasks import BinaryTask
 from fieldwise.shards.packing import Packer
 from training.data.padding import Batch
 from training.engines import start_engine
@@ -38,7 +38,7 @@ def milliseconds(call: Callable[[], object], device: str, rounds: int) -> float:
 
 def time_model(stats: Statistics, rows: pa.Table, encoder: str, train: TrainSettings, rounds: int) -> list[float]:
     """The milliseconds of a step, and of scoring a batch as validation does."""
-    engine, packer = start_engine(train), Packer(stats.rules, Label("clicked"))
+    engine, packer = start_engine(train), Packer(stats.rules, BinaryTask("clicked"))
     model = ClickModel(stats, ModelSettings.model_validate(NETWORK | {"encoder": encoder}))
     learner = Learner(model, train, engine, packer.layout, len(rows), average=0.99)
     words = torch.from_numpy(packer.pack(rows)).to(engine.device)

@@ -34,15 +34,17 @@ def main() -> None:
     train = TrainSettings(device=arguments.device, compile=True, epochs=arguments.epochs)
     engine = start_engine(train)
     trained = Trainer(shards, train, engine, load_reader(train.reader)).fit(ModelSettings())
-    auc = trained.metrics["test"]["auc"]
+    auc = trained.evaluation.test.auc
     print_figure(f"Test AUC on {trained.runtime}", f"{auc:.4f}", f"{arguments.least_auc} or more")
 
     raw, packed = read_sample(shards, "test")
-    inputs, ids = (torch.tensor(part, device=engine.device) for part in shards.layout.inputs_and_ids(packed))
+    blocks = {
+        name: torch.tensor(block, device=engine.device) for name, block in shards.layout.blocks_of(packed).items()
+    }
     with torch.no_grad():
-        on_device = trained.model.logit(inputs, ids).double().sigmoid().cpu().numpy()
+        on_device = trained.model.head.link(trained.model.logit(blocks).double()).cpu().numpy()
     with tempfile.TemporaryDirectory() as folder:
-        export_bundle(trained.model.cpu(), shards.statistics, folder, {})
+        export_bundle(trained.model.cpu(), shards.statistics, folder)
         served = Scorer(Bundle.read(folder)).predict(raw)
     difference = np.abs(served - on_device).max()
     print_figure(

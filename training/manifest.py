@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from fieldwise.config.settings import ModelSettings, TrainSettings
 from fieldwise.data.tasks import BinaryTask, SplitMetrics
+from fieldwise.store.manifests import Manifest
 from fieldwise.store.records import Record
 
 # The `name` of an encoder or a backbone, and the value of each of its options.
@@ -76,7 +77,11 @@ class WarmStartReport(Record):
     prediction_shift: PredictionShift  # caused by these changes alone, before any training
 
 
-class ModelManifest(Record):
+class ModelManifest(Manifest):
+    """Format 1 has its weights in an .npz file, and format 2 in a safetensors file."""
+
+    FORMAT_VERSION = 2
+
     stats_id: str
     shards: str  # relative to `output`, if they lie within it
     task_kind: str = BinaryTask.kind  # format 1 does not record it

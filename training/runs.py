@@ -1,39 +1,57 @@
-"""A trained model as a stage under `output`: its weights, and a manifest with its settings and metrics."""
+"""One training run as a stage: what decides it, and each rank's work from the start to the stored model."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
-from fieldwise.audit.probes import make_probes
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.errors import InputError
+from fieldwise.data.tasks import BinaryTask
 from fieldwise.shards.table import Shards
-from fieldwise.stats.statistics import Statistics
-from fieldwise.store import storage
-from fieldwise.store.stages import Stage, read_manifest, relative, resolve, write_manifest
+from fieldwise.store import layout, storage
+from fieldwise.store.layout import ResultKind
+from fieldwise.store.manifests import write_manifest
+from fieldwise.store.records import Record
+from fieldwise.store.stages import Stage
 from training.data.readers import load_reader
 from training.engines import Engine
-from training.export.reference import logits
 from training.loop.fit import Prepare, Trained, Trainer
-from training.model.click_model import ClickModel, own_code_digest, resolve_settings
-from training.model.tensors import load_tensors, save_tensors
-from training.model.warm_start import WarmStart, check_same_parts
+from training.manifest import ModelManifest, WarmStartReport
+from training.model.click_model import ClickModel
+from training.model.parts import check_same_parts, resolve_model, user_code_digest
+from training.model.tensors import save_tensors
+from training.model.warm_start import WarmStart
+from training.stored_model import WEIGHTS, StoredModel, probe_logits
 
-FORMAT_VERSION = 1
-WEIGHTS = "weights.npz"
+FORMAT_VERSION = 1  # TRANSITIONAL
+
+# Settings that cannot change a model, and so are no part of its stage's key.
+_NOT_IN_KEY = ("stall_seconds", "launcher", "interface")
+# Settings that older stored models lack. They are left out while they are unset, so that those models are reused.
+_IN_KEY_ONLY_IF_SET = ("patience_steps", "validate_steps")
 
 
-@dataclass(frozen=True)
-class Parent:
+class Parent(Record):
     """The stored model that a run starts from."""
 
     folder: str  # relative to `output`
     refreshed: bool  # whether its weights are meant to meet new statistics
+
+    def __init__(self, folder: str, refreshed: bool) -> None:  # TRANSITIONAL
+        super().__init__(**{"folder": folder, "refreshed": refreshed})
+
+
+class RunPlan(Record):
+    """A `Run` in the form that is sent to another process."""
+
+    output: str
+    shards: str  # the table's location
+    model: ModelSettings
+    train: TrainSettings
+    parent: Parent | None
+    task_kind: str
 
 
 @dataclass(frozen=True)
@@ -45,124 +63,125 @@ class Run:
     model: ModelSettings
     train: TrainSettings
     parent: Parent | None = None
+    task_kind: str = BinaryTask.kind  # of the task whose labels the shards hold
 
-    def to_json(self) -> dict[str, Any]:
-        settings = {"model": self.model.model_dump(mode="json"), "train": self.train.model_dump(mode="json")}
-        parent = self.parent and asdict(self.parent)
-        return {"output": self.output, "shards": self.shards.table, "parent": parent, **settings}
+    def to_plan(self) -> RunPlan:
+        return RunPlan(
+            output=self.output,
+            shards=self.shards.table,
+            model=self.model,
+            train=self.train,
+            parent=self.parent,
+            task_kind=self.task_kind,
+        )
 
     @classmethod
-    def from_json(cls, sent: Mapping[str, Any]) -> Self:
-        model, train = ModelSettings.model_validate(sent["model"]), TrainSettings.model_validate(sent["train"])
-        parent = Parent(**sent["parent"]) if sent["parent"] else None
-        return cls(sent["output"], Shards.open(sent["shards"]), model, train, parent)
+    def from_plan(cls, plan: RunPlan) -> Self:
+        return cls(plan.output, Shards.open(plan.shards), plan.model, plan.train, plan.parent, plan.task_kind)
 
-    def stage(self, kind: str = "models") -> Stage:
-        return Stage(self.output, kind, FORMAT_VERSION, *self._inputs)
+    def to_json(self) -> dict[str, Any]:  # TRANSITIONAL
+        return self.to_plan().to_document()
+
+    @classmethod
+    def from_json(cls, sent: Mapping[str, Any]) -> Self:  # TRANSITIONAL
+        return cls.from_plan(RunPlan.model_validate(sent))
+
+    def stage(self, kind: ResultKind | str = layout.MODELS) -> Stage:
+        if isinstance(kind, str):  # TRANSITIONAL
+            kind = ResultKind(kind)
+        return Stage(self.output, kind, *self._key_inputs)
 
     @cached_property
-    def _inputs(self) -> list[Any]:
-        unset = {key for key in ("patience_steps", "validate_steps") if getattr(self.train, key) is None}
-        train = self.train.model_dump(exclude={"stall_seconds", "launcher", "interface", *unset})
-        parent = self.parent and asdict(self.parent)
-        return [self.shards.id, resolve_settings(self.model), own_code_digest(self.model), train, parent]
+    def _key_inputs(self) -> list[object]:
+        """The task is not among them, because the shards' id covers it."""
+        train = self.train.model_dump(exclude=set(_NOT_IN_KEY))
+        for key in _IN_KEY_ONLY_IF_SET:
+            if train[key] is None:
+                del train[key]
+        return [self.shards.id, resolve_model(self.model), user_code_digest(self.model), train, self.parent]
 
     @contextmanager
-    def training(self, stage: Stage, engine: Engine, prepare: Prepare = None) -> Iterator[tuple[Trainer, Trained]]:
-        """Train, or go on training. The checkpoint is kept until the block has stored the result."""
-        checkpoint = f"{self.output}/checkpoints/{stage.key}.npz"
-        name = re.sub(r"\W", "_", f"{self.model.encoder.name:.40} {self.model.backbone.name:.40}")
-        curves = f"{self.output}/tensorboard/{name}_seed{self.train.seed}_{stage.key}"
-        trainer = Trainer(self.shards, self.train, engine, load_reader(self.train.reader), curves)
-        yield trainer, trainer.fit(self.model, checkpoint, prepare)
+    def training(
+        self, stage: Stage, engine: Engine, prepare: Prepare | None = None
+    ) -> Iterator[tuple[Trainer, Trained]]:
+        """Train, or go on training. The checkpoint is removed only after the block, which should store the result."""
+        checkpoint = layout.checkpoint_file(self.output, stage.key)
+        npz_checkpoint = layout.npz_checkpoint_file(self.output, stage.key)
+        curves = layout.curves_folder(self.output, self._curves_name(), stage.key)
+        trainer = Trainer(self.shards, self.train, engine, load_reader(self.train.reader), curves, self.task_kind)
+        yield trainer, trainer.fit(self.model, checkpoint, prepare, older_checkpoint=npz_checkpoint)
         if engine.rank == 0:
+            storage.remove(npz_checkpoint)
             storage.remove(checkpoint)
 
+    def _curves_name(self) -> str:
+        """The run's name in TensorBoard, such as knots_ensemble_seed0."""
+        name = f"{self.model.encoder.name:.40}_{self.model.backbone.name:.40}_seed{self.train.seed}"
+        return re.sub(r"\W", "_", name)
 
-def settings_after(parent: "StoredModel", settings: ModelSettings, numeric: Collection[str]) -> ModelSettings:
-    """For a warm start. Unless it is given, `dim` stays the parent's, however many fields there now are."""
-    before = parent.manifest["model"]
-    settings = settings.model_copy(update={"dim": settings.dim or before["dim"]})
-    old = resolve_settings(ModelSettings.model_validate(before))
-    check_same_parts(old, resolve_settings(settings), parent.statistics.numeric, numeric)
+
+def settings_after(parent: StoredModel, settings: ModelSettings, numeric: Collection[str]) -> ModelSettings:
+    """Return the settings for a warm start from `parent`, or raise an InputError if its weights do not fit them.
+
+    `numeric` names the new model's numeric fields. Unless the config gives `dim`, it stays the parent's, although its
+    default depends on the number of fields.
+    """
+    old = resolve_model(parent.manifest.model.to_settings())
+    settings = settings.model_copy(update={"dim": settings.dim or old.dim})
+    check_same_parts(old, resolve_model(settings), parent.statistics.numeric, numeric)
     return settings
 
 
 def train_rank(run: Run, engine: Engine) -> None:
-    """One rank's part in training. Rank 0 stores the result."""
-    started: dict[str, Any] = {}
+    """Do one rank's part of a run. Rank 0 stores the model."""
+    warm_start = None if run.parent is None else _StartFromParent(run, run.parent, engine)
+    with run.training(run.stage(), engine, prepare=warm_start) as (_, trained):
+        if engine.rank == 0:
+            _store(run, trained, warm_start.report if warm_start else None)
 
-    def start_warm(model: ClickModel) -> bool:
-        assert run.parent
-        parent = StoredModel(run.output, resolve(run.output, run.parent.folder))
-        start = WarmStart(parent.load(), parent.statistics, run.shards.statistics, run.parent.refreshed)
+
+@dataclass
+class _StartFromParent:
+    """A `Prepare` that gives a model its parent's weights. On rank 0, it also leaves a `report`."""
+
+    run: Run
+    parent: Parent
+    engine: Engine
+    report: WarmStartReport | None = None
+
+    def __call__(self, model: ClickModel) -> bool:
+        stored = StoredModel(self.run.output, layout.resolve(self.run.output, self.parent.folder))
+        start = WarmStart(stored.load(), stored.statistics, self.run.shards.statistics, self.parent.refreshed)
         start.apply(model)
-        if engine.rank == 0:
-            started.update(asdict(run.parent) | start.describe(model, run.shards))
-        return not (start.added or start.retired or run.parent.refreshed)
-
-    with run.training(run.stage(), engine, start_warm if run.parent else None) as (_, trained):
-        if engine.rank == 0:
-            _store(run, trained, started or None)
-
-
-def _store(run: Run, trained: Trained, warm_start: dict[str, Any] | None) -> None:
-    shards = run.shards
-    with run.stage().attempt() as folder:
-        save_tensors(f"{folder}/{WEIGHTS}", trained.model.state_dict())
-        shards.statistics.save(folder)  # the weights mean nothing without them, and may outlive the shards
-        manifest = {
-            "stats_id": shards.stats_id,
-            "shards": relative(run.output, shards.table),
-            "model": resolve_settings(run.model) | {"dim": trained.model.shape.dim},
-            "probe_logits": _probe_logits(trained.model.cpu(), shards.statistics),
-            "train": run.train.model_dump(),
-            "runtime": asdict(trained.runtime),
-            "warm_start": warm_start,
-            "history": trained.history,
-            "metrics": trained.metrics,
-            "speed": trained.speed and trained.speed.describe(),
-        }
-        write_manifest(folder, manifest, FORMAT_VERSION)
-
-
-@dataclass(frozen=True)
-class StoredModel:
-    output: str
-    folder: str
-    given_shards: Shards | None = None  # they may have moved since training
-
-    @cached_property
-    def manifest(self) -> dict[str, Any]:
-        return read_manifest(self.folder, FORMAT_VERSION)
-
-    @cached_property
-    def statistics(self) -> Statistics:
-        return Statistics.load(self.folder)
-
-    @cached_property
-    def shards(self) -> Shards:
-        return self.given_shards or Shards.open(resolve(self.output, self.manifest["shards"]))
-
-    def load(self) -> ClickModel:
-        model = ClickModel(self.statistics, ModelSettings.model_validate(self.manifest["model"]))
-        model.load_state_dict(load_tensors(f"{self.folder}/{WEIGHTS}"))
-        return model.eval()
-
-    def load_as_trained(self) -> ClickModel:
-        """Refuse a model that answers otherwise than it did when it was stored; the audit could not tell."""
-        model = self.load()
-        if (
-            not np.median(np.abs(np.subtract(_probe_logits(model, self.statistics), self.manifest["probe_logits"])))
-            < 1e-3
-        ):
-            raise InputError(
-                f"The model in {self.folder} gives other scores after loading. An encoder or backbone of your own "
-                "must keep all its state in parameters and buffers."
+        if self.engine.rank == 0:
+            self.report = WarmStartReport(
+                folder=self.parent.folder,
+                refreshed=self.parent.refreshed,
+                added=start.added,
+                retired=start.retired,
+                prediction_shift=start.prediction_shift(model, self.run.shards),
             )
-        return model
+        has_changed = start.added or start.retired or self.parent.refreshed
+        return not has_changed
 
 
-def _probe_logits(model: ClickModel, stats: Statistics) -> list[float]:
-    rows = make_probes(stats).slice(0, 16)
-    return logits(model, stats.transform(rows), stats.ids(rows)).nan_to_num().tolist()
+def _store(run: Run, trained: Trained, warm_start: WarmStartReport | None) -> None:
+    shards = run.shards
+    model = trained.model.cpu()
+    with run.stage().attempt() as folder:
+        save_tensors(f"{folder}/{WEIGHTS}", model.state_dict())
+        shards.statistics.save(folder)  # the weights mean nothing without them, and may outlive the shards
+        manifest = ModelManifest(
+            stats_id=shards.stats_id,
+            shards=layout.relative(run.output, shards.table),
+            task_kind=run.task_kind,
+            model=resolve_model(run.model).model_copy(update={"dim": model.shape.dim}),
+            probe_logits=probe_logits(model, shards.statistics),
+            train=run.train,
+            runtime=trained.runtime,
+            warm_start=warm_start,
+            history=trained.history,
+            metrics=trained.evaluation,
+            speed=trained.speed.throughput() if trained.speed else None,
+        )
+        write_manifest(folder, manifest)

@@ -20,8 +20,9 @@ from fieldwise.config.settings import TrainSettings
 from tests.training.steps import DIRTY_LAYOUT, EVERY_PART, dirty_model
 from training.data.padding import Batch
 from training.engines import start_engine
+from training.evaluation.accumulator import ScoredRows
+from training.evaluation.binary_metrics import BinaryAccumulator
 from training.evaluation.evaluate import BatchScorer
-from training.evaluation.metrics import Metrics, ScoredRows
 from training.loop.learner import Learner
 
 ROWS = 16
@@ -111,7 +112,7 @@ def run(settings, device):
         with moving_without_values():
             learner = Learner(model, train, engine, DIRTY_LAYOUT, ROWS, average=0.9)
             score = BatchScorer(model, Batch(ROWS, DIRTY_LAYOUT, device), replayed=True)
-        metrics = Metrics({"site": ["a", "b"]}, grouped=False, device=device)
+        metrics = BinaryAccumulator({"site": ["a", "b"]}, grouped=False, device=device)
         words = torch.empty(ROWS - 1, DIRTY_LAYOUT.words, dtype=torch.int32, device=device)
         with launches:
             learner.step(words, ROWS)  # DAES sorts its reservoir after the first of every hundred steps

@@ -5,7 +5,7 @@ import torch
 
 from encoders import ENCODERS
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.data.label import Label
+from fieldwise.data.tasks import BinaryTask
 from fieldwise.shards.packing import Packer
 from tests.dirty import DIRTY_STATS, dirty_rows, shaken
 from training.engines import start_engine
@@ -13,7 +13,7 @@ from training.loop.learner import Learner
 from training.model.backbones import BACKBONES
 from training.model.click_model import ClickModel
 
-_PACKER = Packer(DIRTY_STATS.rules, Label("y"))
+_PACKER = Packer(DIRTY_STATS.rules, BinaryTask("y"))
 DIRTY_LAYOUT = _PACKER.layout
 SMALL_DNN = {"name": "dnn", "hidden": [8]}
 

@@ -11,10 +11,10 @@ from training.engines import start_engine
 from training.loop.learner import Learner
 from training.model.backbones import BACKBONES, FieldShape
 from training.model.backbones.attention import FieldAttention
-from training.model.backbones.base import Pairs
 from training.model.backbones.cross import CompressedInteraction, DcnV2, LowRankCross, MatrixCross, VectorCross
 from training.model.backbones.deep import DeepFm, pair_products
 from training.model.backbones.gated import Fusion, MaskBlock
+from training.model.backbones.layers import Pairs
 from training.model.backbones.pairwise import Bilinear
 from training.model.capacity import check_capacity
 from training.model.click_model import ClickModel
@@ -70,12 +70,12 @@ def test_attention_fusion_and_mask():
     attention = set_to(
         FieldAttention(2, 2, 1, False), query__weight=identity, key__weight=identity, value__weight=identity
     )
-    fusion = set_to(Fusion(2, 2, 1), first__weight=[1, 1], second__weight=[0, 1], weight=identity)
+    fusion = set_to(Fusion(2, 2, 1, 1), first__weight=[1, 1], second__weight=[0, 1], weight=identity)
     block = set_to(MaskBlock(2, 2, 2, 1, 0), mask__2__weight=0, mask__2__bias=[2, -1], weight__weight=identity)
     block.norm = torch.nn.Identity()
 
     assert attention(torch.eye(2)[None])[0, 0].tolist() == pytest.approx([1.731059, 0.268941], abs=1e-5)
-    assert fusion(X, torch.tensor([[3.0, 4]])).tolist() == [18]
+    assert fusion(X, torch.tensor([[3.0, 4]])).tolist() == [[18]]
     assert block(X, X).tolist() == [[2, 0]]
 
 

@@ -14,7 +14,7 @@ from training.model.capacity import bytes_in_graph, check_capacity
 def with_tokens(tokens):
     stats = Statistics.fit({"shop": ["a"], "url": ["a"]}, categorical=["shop", "url"], min_count=1)
     url = replace(stats.categorical["url"], tokens=tuple(tokens), counts=(1,) * len(tokens))
-    return replace(stats, categorical={**stats.categorical, "url": url})
+    return stats.with_fields({"url": url})
 
 
 def check(tokens):

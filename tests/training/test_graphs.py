@@ -92,9 +92,9 @@ def test_batch_norm_over_real_rows_is_torchs_own():
     plain._batch.load(words)
 
     learner.step(words, total_weight=16)
-    logits = plain.model(plain._batch.inputs, plain._batch.ids)[:, 0]
+    logits = plain.model(plain._batch.blocks).logits[0][:, 0]
 
-    loss = nn.functional.binary_cross_entropy_with_logits(logits, plain._batch.labels, reduction="sum")
+    loss = nn.functional.binary_cross_entropy_with_logits(logits, plain._batch.task_labels[:, 0], reduction="sum")
     assert learner.take_loss() == pytest.approx(loss.item(), rel=1e-5)
     torch.testing.assert_close(dict(learner.model.backbone.named_buffers()), dict(plain.model.backbone.named_buffers()))
 

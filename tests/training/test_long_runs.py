@@ -14,6 +14,7 @@ from tests.training.test_loop import fit
 from training.loop.learner import Learner
 from training.loop.progress import Progress
 from training.loop.schedule import Schedule, epochs_without_gain
+from training.manifest import Validation
 
 EPOCH_STEPS = 19  # of `small_shards`, in batches of 128
 
@@ -21,13 +22,13 @@ EPOCH_STEPS = 19  # of `small_shards`, in batches of 128
 def test_a_run_validates_stops_and_keeps_its_best_weights_within_an_epoch(small_shards):
     trained = fit(small_shards, epochs=100, validate_steps=4, patience_steps=7, learning_rate=0.03)
 
-    steps = [round(found["epoch"] * EPOCH_STEPS) for found in trained.history]
-    aucs = [found["valid_auc"] for found in trained.history]
+    steps = [round(validation.epoch * EPOCH_STEPS) for validation in trained.history]
+    aucs = [validation.valid_auc for validation in trained.history]
     best = steps[aucs.index(max(aucs))]
     assert steps[:7] == [4, 8, 12, 16, 19, 23, 27]
     assert steps[-2] < best + 7 <= steps[-1]
     assert best % EPOCH_STEPS
-    assert trained.metrics["valid"]["auc"] == max(aucs)
+    assert trained.evaluation.valid.auc == max(aucs)
 
 
 def test_validating_more_often_changes_neither_the_weights_nor_the_epochs_loss(small_shards):
@@ -35,16 +36,16 @@ def test_validating_more_often_changes_neither_the_weights_nor_the_epochs_loss(s
 
     (once,), often = (fit(small_shards, model, epochs=1, validate_steps=steps).history for steps in (None, 10))
 
-    assert often[-1]["valid_logloss"] == pytest.approx(once["valid_logloss"], abs=1e-6)
-    mean = (10 * often[0]["train_logloss"] + 9 * often[1]["train_logloss"]) / EPOCH_STEPS
-    assert mean == pytest.approx(once["train_logloss"], abs=1e-6)
+    assert often[-1].valid_logloss == pytest.approx(once.valid_logloss, abs=1e-6)
+    mean = (10 * often[0].train_logloss + 9 * often[1].train_logloss) / EPOCH_STEPS
+    assert mean == pytest.approx(once.train_logloss, abs=1e-6)
 
 
 @pytest.fixture
 def killed(small_shards, tmp_path, monkeypatch):
     """The checkpoint of a run that was stopped at a given step."""
     monkeypatch.setattr("training.loop.checkpoint.TRAINING_PER_SAVE", 0)
-    step, checkpoint = Learner.step, str(tmp_path / "checkpoint.npz")
+    step, checkpoint = Learner.step, str(tmp_path / "checkpoint.safetensors")
 
     def run(at, **settings):
         def step_or_stop(learner, *arguments):
@@ -89,8 +90,8 @@ def test_validations_within_an_epoch_read_a_sample_and_the_final_metrics_all_row
     trained = fit(small_shards, epochs=1, validate_steps=4)
 
     assert len(small_shards.row_groups("valid")) == 2
-    assert trained.metrics["valid"]["rows"] == small_shards.rows["valid"]
-    assert trained.metrics["valid"]["auc"] not in [found["valid_auc"] for found in trained.history]
+    assert trained.evaluation.valid.rows == small_shards.rows["valid"]
+    assert trained.evaluation.valid.auc not in [validation.valid_auc for validation in trained.history]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_the_validation_sample_is_cheap_but_holds_enough_of_the_rarer_label(posi
 
 def test_a_plateau_is_a_whole_epoch_without_a_gain():
     aucs = {0.5: 0.7, 1: 0.6, 1.5: 0.65, 2: 0.66, 2.5: 0.8, 3: 0.7, 3.5: 0.7}
-    history = [{"epoch": epoch, "valid_auc": auc, "valid_logloss": 1} for epoch, auc in aucs.items()]
+    history = [Validation(epoch=epoch, train_logloss=1, valid_auc=auc, valid_logloss=1) for epoch, auc in aucs.items()]
 
     assert [epochs_without_gain(history[:end]) for end in range(8)] == [0, 0, 0, 0, 1, 1, 1, 1]
 

@@ -17,9 +17,9 @@ from training.loop.learner import Learner
 MODEL = {"backbone": {"name": "dnn", "hidden": [16], "dropout": 0.2}, "dim": 4}
 
 
-def trainer(shards, **settings):
+def trainer(shards, task_kind="binary", **settings):
     train = TrainSettings(**{"epochs": 3, "batch_size": 128, "device": "cpu"} | settings)
-    return Trainer(shards, train, start_engine(train), load_reader("arrow"))
+    return Trainer(shards, train, start_engine(train), load_reader("arrow"), task_kind=task_kind)
 
 
 def fit(shards, model=MODEL, checkpoint=None, **settings):
@@ -35,15 +35,16 @@ def test_the_same_seed_gives_the_same_weights(small_shards):
 def test_training_stops_early_and_keeps_the_best_epoch(small_shards):
     trained = fit(small_shards, epochs=100, patience=2, learning_rate=0.03)
 
-    aucs = [line["valid_auc"] for line in trained.history]
+    aucs = [validation.valid_auc for validation in trained.history]
     assert len(aucs) < 100
-    assert trained.metrics["valid"]["auc"] == aucs[-3] == max(aucs)
+    assert trained.evaluation.valid.auc == aucs[-3] == max(aucs)
 
 
 def test_a_plateau_lowers_the_learning_rate_only_after_it_has_begun(small_shards):
     settings = {"epochs": 100, "patience": 3, "learning_rate": 0.03, "average": 0}
     steady, frozen = (
-        [line["valid_auc"] for line in fit(small_shards, plateau_factor=f, **settings).history] for f in (1, 1e-9)
+        [validation.valid_auc for validation in fit(small_shards, plateau_factor=f, **settings).history]
+        for f in (1, 1e-9)
     )
 
     assert steady[: len(frozen) - 2] == frozen[:-2]
@@ -52,7 +53,7 @@ def test_a_plateau_lowers_the_learning_rate_only_after_it_has_begun(small_shards
 
 @pytest.mark.parametrize("encoder", ["knots", "daes_gate", "narydis"])
 def test_a_run_resumed_from_its_checkpoint_equals_an_undisturbed_one(small_shards, tmp_path, encoder):
-    model, checkpoint = MODEL | {"encoder": encoder}, str(tmp_path / "checkpoint.npz")
+    model, checkpoint = MODEL | {"encoder": encoder}, str(tmp_path / "checkpoint.safetensors")
     fit(small_shards, model, checkpoint, epochs=1)
 
     resumed, undisturbed = fit(small_shards, model, checkpoint), fit(small_shards, model)
@@ -64,7 +65,7 @@ def test_a_run_resumed_from_its_checkpoint_equals_an_undisturbed_one(small_shard
 def test_a_run_stopped_within_an_epoch_goes_on_from_that_step(small_shards, tmp_path, monkeypatch):
     monkeypatch.setattr("training.data.batches.WINDOW_BYTES", 16_000)  # three steps
     monkeypatch.setattr("training.loop.checkpoint.TRAINING_PER_SAVE", 0)
-    step, steps, checkpoint = Learner.step, [], str(tmp_path / "checkpoint.npz")
+    step, steps, checkpoint = Learner.step, [], str(tmp_path / "checkpoint.safetensors")
 
     def preempted(learner, *arguments):
         steps.append(learner.steps)
@@ -84,13 +85,13 @@ def test_a_run_stopped_within_an_epoch_goes_on_from_that_step(small_shards, tmp_
 
 
 def test_a_truncated_checkpoint_is_named_and_training_starts_anew(small_shards, tmp_path, caplog):
-    checkpoint = tmp_path / "checkpoint.npz"
+    checkpoint = tmp_path / "checkpoint.safetensors"
     fit(small_shards, checkpoint=str(checkpoint), epochs=1)
     checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
 
     again = fit(small_shards, checkpoint=str(checkpoint))
 
-    assert "checkpoint.npz is damaged" in caplog.text
+    assert "checkpoint.safetensors is damaged" in caplog.text
     assert weights_of(again.model) == weights_of(fit(small_shards).model)
 
 
@@ -112,9 +113,9 @@ def test_training_needs_both_labels_to_validate_on(tmp_path, valid, message):
 def test_a_tiny_table_without_test_rows_trains(tmp_path):
     splits = dict.fromkeys(("train", "valid"), pa.table({"x": [1, 2, 3], "y": [0, 0, 1]}))
 
-    metrics = fit(write_local_shards(str(tmp_path), splits, "y", ["x"]), model={}).metrics
+    metrics = fit(write_local_shards(str(tmp_path), splits, "y", ["x"]), model={}).evaluation
 
-    assert (metrics["valid"]["rows"], metrics["test"]["rows"], metrics["test"]["auc"]) == (3, 0, None)
+    assert (metrics.valid.rows, metrics.test.rows, metrics.test.auc) == (3, 0, None)
 
 
 def test_bfloat16_training_learns_as_float32_does_and_is_evaluated_in_float32(small_shards):
@@ -123,8 +124,8 @@ def test_bfloat16_training_learns_as_float32_does_and_is_evaluated_in_float32(sm
     narrow, wide = (fit(small_shards, model, precision=precision) for precision in ("bfloat16", "float32"))
 
     assert weights_of(narrow.model) != weights_of(wide.model)
-    assert narrow.metrics["test"] == pytest.approx(wide.metrics["test"], abs=3e-3)
-    assert narrow.metrics["test"] == trainer(small_shards).evaluator.evaluate(narrow.model, "test")
+    assert narrow.evaluation.test.to_document() == pytest.approx(wide.evaluation.test.to_document(), abs=3e-3)
+    assert narrow.evaluation.test == trainer(small_shards).evaluator.evaluate(narrow.model, "test")
 
 
 @pytest.mark.cuda
@@ -133,7 +134,7 @@ def test_horovod_trains_on_a_gpu_as_ddp_does(small_shards):
         fit(small_shards, device="cuda", engine=engine, precision="float32") for engine in ("horovod", "ddp")
     )
 
-    assert horovod.metrics["test"] == pytest.approx(ddp.metrics["test"], abs=1e-3)
+    assert horovod.evaluation.test.to_document() == pytest.approx(ddp.evaluation.test.to_document(), abs=1e-3)
 
 
 def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monkeypatch):
@@ -149,7 +150,7 @@ def test_the_time_that_a_reader_takes_is_reported_as_waiting(small_shards, monke
 
     monkeypatch.setattr("training.data.loader.to_device", slow)
 
-    speed = fit(small_shards, batch_size=small_shards.rows["train"]).speed.describe()
+    speed = fit(small_shards, batch_size=small_shards.rows["train"]).speed.throughput().to_document()
 
     assert speed == {"rows_per_second": small_shards.rows["train"] / 4, "data_wait_share": 0.25}
 

@@ -6,15 +6,15 @@ from sklearn.metrics import log_loss, roc_auc_score
 from fieldwise.config.settings import TrainSettings
 from tests.training.scenarios import as_scored, metric_rows
 from training.engines import start_engine
-from training.evaluation.metrics import Metrics
+from training.evaluation.binary_metrics import BinaryAccumulator
 
 ENGINE = start_engine(TrainSettings(device="cpu"))
 
 
 def measure(logits, labels):
-    metrics = Metrics({}, grouped=False)
+    metrics = BinaryAccumulator({}, grouped=False)
     metrics.add(as_scored(logits, labels))
-    return metrics.result(ENGINE)
+    return metrics.result(ENGINE).to_document()
 
 
 def by_scikit_learn(logits, labels, weights, groups):
@@ -34,11 +34,11 @@ def by_scikit_learn(logits, labels, weights, groups):
 
 def test_weighted_metrics_match_scikit_learn_overall_and_by_slice():
     logits, labels, weights, sites, groups = rows = metric_rows()
-    metrics = Metrics({"site": ["a", "b", "c", "never seen"]}, grouped=True)
+    metrics = BinaryAccumulator({"site": ["a", "b", "c", "never seen"]}, grouped=True)
     for part in np.array_split(np.arange(len(labels)), 40):
         metrics.add(as_scored(*(column[part] for column in rows)))
 
-    found = metrics.result(ENGINE)
+    found = metrics.result(ENGINE).to_document()
 
     slices = found.pop("slices")["site"]
     assert found == pytest.approx(by_scikit_learn(logits, labels, weights, groups), abs=2e-6)
@@ -61,10 +61,10 @@ def test_slices_keep_their_precision_among_many_values():
     random = np.random.default_rng(0)
     logits, sites = random.normal(-2, 0.3, 100_000), random.integers(0, 100, (100_000, 1))
     labels = random.random(len(logits)) < expit(logits)
-    metrics = Metrics({"site": list(map(str, range(100)))}, grouped=False, typical_logit=-2)
+    metrics = BinaryAccumulator({"site": list(map(str, range(100)))}, grouped=False, typical_logit=-2)
     metrics.add(as_scored(logits, labels, slice_ids=sites))
 
-    found = [sliced["auc"] for sliced in metrics.result(ENGINE)["slices"]["site"].values()]
+    found = [sliced.auc for sliced in metrics.result(ENGINE).slices["site"].values()]
 
     exact = [roc_auc_score(labels[sites[:, 0] == site], logits[sites[:, 0] == site]) for site in range(100)]
     np.testing.assert_allclose(found, exact, atol=5e-5)

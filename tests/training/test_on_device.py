@@ -8,9 +8,9 @@ import torch
 
 from benchmarks.synthetic import click_log
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.data.label import Label
+from fieldwise.data.tasks import BinaryTask
+from fieldwise.shards.files import write_shard_file
 from fieldwise.shards.packing import Packer
-from fieldwise.shards.table import write_shard_file
 from tests.training.steps import EVERY_PART, dirty_learner, dirty_words, loss_of_step, state_after
 from training.data.readers import load_reader
 from training.data.waiting import with_waits
@@ -35,7 +35,7 @@ def test_a_gpu_is_used_when_there_is_one_and_learns_as_a_cpu_does(small_shards):
     on_gpu, on_cpu = fit(small_shards, device="auto"), fit(small_shards, device="cpu")
 
     assert (on_gpu.runtime.device, on_gpu.runtime.replayed) == (torch.cuda.get_device_name(), True)
-    assert on_gpu.metrics["test"] == pytest.approx(on_cpu.metrics["test"], abs=2e-3)
+    assert on_gpu.evaluation.test.to_document() == pytest.approx(on_cpu.evaluation.test.to_document(), abs=2e-3)
 
 
 @every_device
@@ -46,7 +46,7 @@ def test_a_compiled_model_learns_the_same_weights(small_shards, device):
     compiled, eager = (fit(small_shards, model, compile=compile, **settings) for compile in (True, False))
 
     assert (compiled.runtime.compiled, eager.runtime.compiled) == (True, False)
-    assert compiled.history[-1] == pytest.approx(eager.history[-1], abs=1e-4)
+    assert compiled.history[-1].to_document() == pytest.approx(eager.history[-1].to_document(), abs=1e-4)
     torch.testing.assert_close(compiled.model.state_dict(), eager.model.state_dict(), atol=1e-3, rtol=0)
 
 
@@ -86,7 +86,7 @@ def test_a_replayed_step_learns_as_a_plain_one(part):
 
 @pytest.mark.cuda
 def test_a_run_on_a_gpu_resumes_to_the_same_weights(small_shards, tmp_path):
-    model, checkpoint = {"dim": 4}, str(tmp_path / "checkpoint.npz")
+    model, checkpoint = {"dim": 4}, str(tmp_path / "checkpoint.safetensors")
     fit(small_shards, model, checkpoint, device="cuda", epochs=1)
 
     resumed, undisturbed = fit(small_shards, model, checkpoint, device="cuda"), fit(small_shards, model, device="cuda")
@@ -116,14 +116,17 @@ def test_a_slow_reader_counts_as_waiting_only_while_the_gpu_has_nothing_to_do():
 def test_groups_and_slices_are_measured_alike_in_any_number_of_parts(small_shards, tmp_path, monkeypatch, device):
     rows = click_log(1001, 6, 2, seed=1).sort_by("user_id")
     slices = [small_shards.statistics.categorical["c0"]]
-    packer = Packer(small_shards.statistics.rules, Label("clicked"), None, "user_id", slices)
+    packer = Packer(small_shards.statistics.rules, BinaryTask("clicked"), None, "user_id", slices)
     model = fit(small_shards, device="cpu").model
-    files = [write_shard_file(str(tmp_path), split, 0, packer.pack(rows)) for split in ("train", "valid")]
+    files = [
+        write_shard_file(str(tmp_path), split, 0, packer.pack(rows), layout=packer.layout)
+        for split in ("train", "valid")
+    ]
     shards = replace(small_shards, table=str(tmp_path), layout=packer.layout, slices=packer.slice_values(), files=files)
-    whole = trainer(shards, device="cpu", batch_size=1001).evaluator.evaluate(model, "valid")
+    whole = trainer(shards, device="cpu", batch_size=1001).evaluator.evaluate(model, "valid").to_document()
     monkeypatch.setattr("training.evaluation.evaluate.ROWS_PER_UPDATE", 200)
 
-    in_parts = trainer(shards, device=device).evaluator.evaluate(model.to(device), "valid")
+    in_parts = trainer(shards, device=device).evaluator.evaluate(model.to(device), "valid").to_document()
 
     assert (whole["rows"], 0.6 < whole["gauc"] < 1) == (1001, True)
     assert in_parts.pop("slices")["c0"]["v1"] == pytest.approx(whole.pop("slices")["c0"]["v1"], abs=1e-4)

@@ -6,6 +6,7 @@ from encoders import ENCODERS
 from fieldwise import InputError, Statistics
 from fieldwise.config.settings import ModelSettings
 from tests.dirty import dirty_rows, shaken
+from tests.jobs.own_parts import Logistic
 from training.model.backbones import BACKBONES
 from training.model.click_model import ClickModel
 from training.model.warm_start import WarmStart
@@ -29,13 +30,18 @@ def model_of(stats, **settings):
 
 
 def continued(old, old_stats, stats, refreshed=False, **settings):
-    WarmStart(old, old_stats, stats, refreshed).apply(model := model_of(stats, **settings))
+    model = model_of(stats, **settings)
+    WarmStart(old, old_stats, stats, refreshed).apply(model)
     return model
 
 
 @torch.no_grad()
 def outputs(model, stats, rows=ROWS):
-    return model.logits_and_vectors(torch.from_numpy(stats.transform(rows)), torch.from_numpy(stats.ids(rows)))
+    return model({name: torch.from_numpy(block) for name, block in stats.blocks(rows).items()})
+
+
+def logits(model, stats, rows=ROWS):
+    return outputs(model, stats, rows).logits[0]
 
 
 def test_ids_stay_and_old_weights_never_meet_new_statistics_silently():
@@ -46,9 +52,7 @@ def test_ids_stay_and_old_weights_never_meet_new_statistics_silently():
 
     assert frozen.ids({"c": ["a", "b", "c"]}).ravel().tolist() == [2, 3, 4]
     assert frozen["x"].mean == 1
-    assert torch.equal(
-        outputs(continued(old, first, frozen), frozen, first_rows)[0], outputs(old, first, first_rows)[0]
-    )
+    assert torch.equal(logits(continued(old, first, frozen), frozen, first_rows), logits(old, first, first_rows))
 
     assert WarmStart(old, first, second, refreshed=False).added == ["x"]
     assert not torch.equal(continued(old, first, second).encoder.steps[:, :1], old.encoder.steps[:, :1])
@@ -75,7 +79,7 @@ def test_kept_fields_keep_their_vectors_when_others_come_and_go(encoder):
 
     new = continued(old.eval(), before, after, encoder=encoder)
 
-    torch.testing.assert_close(outputs(new, after)[1][:, [3, 1, 4]], outputs(old, before)[1][:, [1, 2, 3]])
+    torch.testing.assert_close(outputs(new, after).vectors[:, [3, 1, 4]], outputs(old, before).vectors[:, [1, 2, 3]])
 
 
 @pytest.mark.parametrize("backbone", [*({"name": name} for name in BACKBONES), *VARIANTS], ids=str)
@@ -87,7 +91,7 @@ def test_a_backbone_keeps_its_weights_through_fields_that_are_added_and_retired_
     for before, after in (steps, steps[::-1]):
         models.append(continued(models[-1], before, after, **settings))
 
-    assert torch.equal(outputs(models[-1], steps[0])[0], outputs(models[0], steps[0])[0])
+    assert torch.equal(logits(models[-1], steps[0]), logits(models[0], steps[0]))
 
 
 @pytest.mark.parametrize("backbone", [*({"name": name} for name in BACKBONES), *VARIANTS], ids=str)
@@ -105,7 +109,7 @@ def test_the_order_of_the_fields_changes_no_score(backbone):
 
     new = continued(old, before, after, **settings)
 
-    torch.testing.assert_close(outputs(new, after)[0], outputs(old, before)[0], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(logits(new, after), logits(old, before), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("settings", [{"encoder": "dlrm_bottom"}, {"field_encoders": {"gaps": "plr"}}], ids=str)
@@ -115,7 +119,7 @@ def test_pooled_and_mixed_encoders_follow_their_fields(settings):
 
     new = continued(old, before, after, **settings)
 
-    torch.testing.assert_close(outputs(new, after)[0], outputs(old, before)[0])
+    torch.testing.assert_close(logits(new, after), logits(old, before))
 
 
 def test_an_own_backbone_that_does_not_say_where_its_fields_are_is_refused():
@@ -123,3 +127,19 @@ def test_an_own_backbone_that_does_not_say_where_its_fields_are_is_refused():
 
     with pytest.raises(InputError, match="no `field_axes`"):
         continued(model_of(before, **settings), before, fit(["normal"]), **settings)
+
+
+class DeclaredLogistic(Logistic):
+    def field_axes(self, keys):
+        return {"linear.weight": [[], [keys.flat]]}
+
+
+def test_an_own_backbone_that_declares_its_field_axes_follows_its_fields():
+    settings = {"backbone": f"{__name__}:DeclaredLogistic"}
+    before, after = fit(["flag", "gaps", "normal"]), fit(["gaps", "normal", "flag"])
+    old = shaken(model_of(before, **settings))
+
+    new = continued(old, before, after, **settings)
+
+    assert "backbone.linear.weight" in new.state_dict()
+    torch.testing.assert_close(logits(new, after), logits(old, before))

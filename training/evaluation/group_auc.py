@@ -8,12 +8,14 @@ from torch import Tensor
 from fieldwise.gates.histogram import FINE_BINS
 from training.engines import Engine
 
+NO_GROUP = 0
+
 
 class Tallies(NamedTuple):
-    """Each is the weight of the negatives and of the positives that share a group, a slice's cell and a score bin."""
+    """Columns of tallies. A tally is the weight of the negatives and positives in one group, slice and score bin."""
 
     group: Tensor
-    cell: Tensor
+    slice_id: Tensor
     bin: Tensor
     negative: Tensor
     positive: Tensor
@@ -24,60 +26,74 @@ class Tallies(NamedTuple):
     def where(self, is_kept: Tensor) -> "Tallies":
         return self.select(is_kept.nonzero()[:, 0])
 
+    def followed_by(self, other: "Tallies") -> "Tallies":
+        return Tallies(*(torch.cat(columns) for columns in zip(self, other, strict=True)))
+
 
 class GroupAuc:
-    """A group's rows arrive together, so only this rank's first and latest groups are ever unfinished."""
+    """Sums up the AUC of each group as soon as all its rows have arrived.
 
-    def __init__(self, cells: int, device: torch.device) -> None:
-        self._sums = torch.zeros(2, cells, dtype=torch.float64, device=device)  # weighted AUC, and weight
+    A group's rows are consecutive, so only two groups can be unfinished: the latest, and this rank's first, which may
+    have begun on another rank. Only their tallies are kept.
+    """
+
+    def __init__(self, slices: int, device: torch.device) -> None:
+        self._slices = slices
+        self._sums = torch.zeros(2, slices, dtype=torch.float64, device=device)  # weighted AUC, and weight
         no_weights = self._sums.new_empty(0)
-        self._unfinished = Tallies(no_weights.long(), no_weights.long(), no_weights.long(), no_weights, no_weights)
+        no_keys = no_weights.long()
+        self._unfinished = Tallies(no_keys, no_keys, no_keys, no_weights, no_weights)
         self._first_group: Tensor | None = None
 
     def add(self, rows: Tallies) -> None:
-        rows = rows.where(rows.group != 0)  # 0 is a row without a group
+        """Add rows, each as a tally of its own."""
+        rows = rows.where(rows.group != NO_GROUP)
         if not len(rows.group):
             return
         if self._first_group is None:
             self._first_group = rows.group[0].clone()
-        tallies = _pooled(Tallies(*map(torch.cat, zip(self._unfinished, rows, strict=True))))
+        tallies = _merged(self._unfinished.followed_by(rows))
         is_unfinished = (tallies.group == self._first_group) | (tallies.group == rows.group[-1])
         self._sums += self._sums_of(tallies.where(~is_unfinished))
         self._unfinished = tallies.where(is_unfinished)
 
     def results(self, engine: Engine) -> list[float | None]:
-        shared = Tallies(*map(engine.gather, self._unfinished))
-        weighted, weights = (engine.sum(self._sums) + self._sums_of(_pooled(shared))).tolist()
-        return [total / weight if weight else None for total, weight in zip(weighted, weights, strict=True)]
+        """Return each slice's GAUC over all ranks, or None where no group has both labels."""
+        unfinished = Tallies(*(engine.gather(column) for column in self._unfinished))
+        sums = engine.sum(self._sums) + self._sums_of(_merged(unfinished))
+        return [weighted_auc / weight if weight else None for weighted_auc, weight in sums.T.tolist()]
 
     def _sums_of(self, tallies: Tallies) -> Tensor:
-        """`tallies` are pooled. A run is those of one group and cell."""
-        starts, run = _runs(tallies.group, tallies.cell)
-        below = tallies.negative.cumsum(0) - tallies.negative
-        below = below - below[starts][run] + tallies.negative / 2
-        negative, positive, ordered = (
-            _sum_by(run, values, len(starts))
-            for values in (tallies.negative, tallies.positive, tallies.positive * below)
-        )
-        has_both = (negative > 0) & (positive > 0)
-        weight = (negative + positive) * has_both
-        weighted_auc = torch.where(has_both, ordered / (negative * positive), 0) * weight
-        cell, cells = tallies.cell[starts], self._sums.shape[1]
-        return torch.stack([_sum_by(cell, weighted_auc, cells), _sum_by(cell, weight, cells)])
+        """Compute what finished groups add to the sums. `tallies` must be merged."""
+        # A run is the tallies of one group within one slice, by rising score.
+        starts, run = _runs(tallies.group, tallies.slice_id)
+        negatives_before = tallies.negative.cumsum(0) - tallies.negative
+        negatives_below = negatives_before - negatives_before[starts][run] + tallies.negative / 2  # a tie counts half
+
+        negative = _sum_by(run, tallies.negative, len(starts))
+        positive = _sum_by(run, tallies.positive, len(starts))
+        ordered_pairs = _sum_by(run, tallies.positive * negatives_below, len(starts))
+        has_both_labels = (negative > 0) & (positive > 0)
+        auc = torch.where(has_both_labels, ordered_pairs / (negative * positive), 0)
+        weight = (negative + positive) * has_both_labels
+
+        slice_ids = tallies.slice_id[starts]
+        return torch.stack([_sum_by(slice_ids, auc * weight, self._slices), _sum_by(slice_ids, weight, self._slices)])
 
 
-def _pooled(tallies: Tallies) -> Tallies:
-    """Sorted, with one tally for each key, which bounds the memory of even a giant group."""
-    order = (tallies.cell * FINE_BINS + tallies.bin).argsort()
-    tallies = tallies.select(order[tallies.group[order].argsort(stable=True)])
-    starts, run = _runs(tallies.group, tallies.cell, tallies.bin)
-    return tallies.select(starts)._replace(
-        negative=_sum_by(run, tallies.negative, len(starts)), positive=_sum_by(run, tallies.positive, len(starts))
-    )
+def _merged(tallies: Tallies) -> Tallies:
+    """Sort by group, slice and bin, and add up equal ones. That bounds the memory of even a giant group."""
+    by_slice_and_bin = (tallies.slice_id * FINE_BINS + tallies.bin).argsort()
+    by_group = tallies.group[by_slice_and_bin].argsort(stable=True)
+    tallies = tallies.select(by_slice_and_bin[by_group])
+    starts, run = _runs(tallies.group, tallies.slice_id, tallies.bin)
+    negative = _sum_by(run, tallies.negative, len(starts))
+    positive = _sum_by(run, tallies.positive, len(starts))
+    return tallies.select(starts)._replace(negative=negative, positive=positive)
 
 
 def _runs(*keys: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each run of equal keys starts, and each item's run."""
+    """Return where each run of equal keys starts, and the number of each item's run."""
     is_start = torch.ones_like(keys[0], dtype=torch.bool)
     is_start[1:] = torch.stack([key[1:] != key[:-1] for key in keys]).any(dim=0)
     return is_start.nonzero()[:, 0], is_start.cumsum(0) - 1

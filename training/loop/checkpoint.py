@@ -1,77 +1,123 @@
 """How far a run has come, kept in a file so that it can go on from there."""
 
-import json
 import logging
 import math
 import time
+from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from fieldwise.store import storage
-from training.loop.learner import Learner, prefixed, section
+from fieldwise.store.manifests import Manifest
+from training.loop.learner import Learner
 from training.loop.recipe import choose_batch_size
-from training.loop.schedule import Validation, epochs_reached
-from training.model.tensors import DamagedTensorsError, load_tensors, save_tensors
+from training.loop.schedule import epochs_reached
+from training.manifest import Validation
+from training.model.tensors import (
+    DamagedTensorsError,
+    TensorFile,
+    load_tensor_file,
+    save_tensors,
+    with_prefix,
+    without_prefix,
+)
 
-FORMAT_VERSION = 2  # 2 has validations within an epoch, and `epoch_steps`
-TRAINING_PER_SAVE = 20  # within an epoch, saving takes a twentieth of the time at most
+TRAINING_PER_SAVE = 20  # within an epoch, the next save waits this many times as long as the last one took
 
 log = logging.getLogger(__name__)
 
 
+class SavedProgress(Manifest):
+    """All of a checkpoint that is not a tensor.
+
+    Formats 1 and 2 are .npz files, which hold this record as the bytes of the tensor "progress". Format 3 is a
+    safetensors file, with this record as its note.
+    """
+
+    FORMAT_VERSION = 3
+
+    history: list[Validation]
+    step: int
+    epoch_steps: int | None = None  # format 1 does not record it
+    loss: float
+
+
 class Checkpoint:
+    """A run's progress. With a `location`, rank 0 saves it there together with the learner's state."""
+
     def __init__(self, location: str | None, learner: Learner, epoch_rows: int, epoch_steps: int) -> None:
-        """Restores `learner` from the file, if there is one. Every rank must call this."""
-        self._location, self._learner, self._epoch_steps = location, learner, epoch_steps
-        self._next_save = 0.0
+        self._location = location
+        self._learner = learner
+        self._epoch_rows = epoch_rows
+        self._epoch_steps = epoch_steps
+        self._next_save_time = 0.0
         self.history: list[Validation] = []
-        self.best: dict[str, Tensor] = {}
-        self.step = 0  # of the unfinished epoch
-        self.loss = 0.0  # since the last validation
-        if location:
-            self._resume(location, epoch_rows)
+        self.best_weights: dict[str, Tensor] = {}  # the averaged weights at the best validation
+        self.step = 0  # the steps done of the unfinished epoch
+        self.loss = 0.0  # summed since the last validation
 
-    def _resume(self, location: str, epoch_rows: int) -> None:
+    def resume(self, locations: Sequence[str]) -> None:
+        """Restore the progress and the learner from the first of these files that exists, if it is whole.
+
+        Every rank must call this. Rank 0 decides for all, so that they cannot start from different states.
+        """
         engine = self._learner.engine
-        state = _load_if_whole(location) if engine.rank == 0 else None
-        if not engine.share("found" if state else ""):
+        location = ""
+        saved = None
+        if engine.rank == 0:
+            location = next(filter(storage.exists, locations), "")
+            saved = _load_if_whole(location) if location else None
+        location = engine.share(location if saved else "")
+        if not location:
             return
-        state = state or load_tensors(location)
-        progress = storage.from_json(state["progress"].numpy().tobytes(), location, FORMAT_VERSION)
-        self.history, self.loss = progress["history"], progress["loss"]
-        self.best = section("best", state)
-        self._learner.restore(state)
-
-        # The default batch follows the hardware, which may have changed. In format 1 it was always that of a CPU.
-        cpu_steps = math.ceil(epoch_rows / choose_batch_size(self._learner.settings, epoch_rows))
-        stored_steps = progress.get("epoch_steps", cpu_steps)
-        self.step = min(math.ceil(progress["step"] * self._epoch_steps / stored_steps), self._epoch_steps - 1)
+        self._restore(saved or load_tensor_file(location), location)
         if engine.rank == 0:
             log.info("Resuming after epoch %d and %d steps of the next", epochs_reached(self.history), self.step)
 
+    def _restore(self, saved: TensorFile, location: str) -> None:
+        progress = _parse_progress(saved, location)
+        self.history = list(progress.history)
+        self.loss = progress.loss
+        self.step = self._same_share_of_epoch(progress)
+        self.best_weights = without_prefix("best", saved.tensors)
+        self._learner.restore(saved.tensors)
+
+    def _same_share_of_epoch(self, progress: SavedProgress) -> int:
+        """Convert the saved step. The default batch size follows the hardware, which may have changed."""
+        saved_epoch_steps = progress.epoch_steps
+        if saved_epoch_steps is None:  # in format 1, the default batch size was always that of a CPU
+            cpu_batch_size = choose_batch_size(self._learner.settings, self._epoch_rows)
+            saved_epoch_steps = math.ceil(self._epoch_rows / cpu_batch_size)
+        step = math.ceil(progress.step * self._epoch_steps / saved_epoch_steps)
+        return min(step, self._epoch_steps - 1)
+
     def reached(self, step: int, loss: float) -> None:
-        """Step 0 stands for the end of an epoch, which is always saved."""
-        self.step, self.loss, started = step, loss, time.monotonic()
-        if not self._location or self._learner.engine.rank or (step and started < self._next_save):
+        """Record progress, and save it if a save is due. Step 0 is the end of an epoch, which is always saved."""
+        self.step = step
+        self.loss = loss
+        if self._location is None or self._learner.engine.rank != 0:
             return
-        progress = {
-            "format_version": FORMAT_VERSION,
-            "history": self.history,
-            "step": step,
-            "epoch_steps": self._epoch_steps,
-            "loss": loss,
-        }
-        text = torch.frombuffer(bytearray(json.dumps(progress).encode()), dtype=torch.uint8)
-        save_tensors(self._location, self._learner.state() | prefixed("best", self.best) | {"progress": text})
-        self._next_save = time.monotonic() + TRAINING_PER_SAVE * (time.monotonic() - started)
+        started = time.monotonic()
+        if step == 0 or started >= self._next_save_time:
+            self._save(self._location)
+            finished = time.monotonic()
+            self._next_save_time = finished + TRAINING_PER_SAVE * (finished - started)
+
+    def _save(self, location: str) -> None:
+        progress = SavedProgress(history=self.history, step=self.step, epoch_steps=self._epoch_steps, loss=self.loss)
+        tensors = self._learner.state() | with_prefix("best", self.best_weights)
+        save_tensors(location, tensors, note=progress.to_json().decode())
 
 
-def _load_if_whole(location: str) -> dict[str, Tensor] | None:
-    if not storage.exists(location):
-        return None
+def _load_if_whole(location: str) -> TensorFile | None:
     try:
-        return load_tensors(location)
+        return load_tensor_file(location)
     except DamagedTensorsError:
         log.warning("The checkpoint %s is damaged, so training starts anew.", location)
         return None
+
+
+def _parse_progress(saved: TensorFile, location: str) -> SavedProgress:
+    if "progress" in saved.tensors:
+        return SavedProgress.from_json(saved.tensors["progress"].numpy().tobytes(), location)
+    return SavedProgress.from_json(saved.note.encode(), location)

@@ -1,4 +1,4 @@
-"""The training loop. It knows neither the engine nor the reader that it is given."""
+"""The training loop: epochs, validations and early stopping. It works with any engine and any reader."""
 
 import logging
 import math
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.errors import InputError
+from fieldwise.data.tasks import BinaryTask, SplitMetrics
 from fieldwise.shards.table import Shards
 from training.data.loader import Loader
 from training.data.readers import Reader
@@ -21,142 +21,204 @@ from training.loop.checkpoint import Checkpoint
 from training.loop.curves import write_validation
 from training.loop.learner import Learner
 from training.loop.progress import Speed
-from training.loop.recipe import Runtime, choose_average, choose_batch_size, choose_compile, choose_learning_rate
-from training.loop.schedule import Schedule, Validation, best_epoch, epochs_reached, epochs_without_gain
+from training.loop.recipe import choose_average, choose_batch_size, choose_compile, choose_learning_rate
+from training.loop.schedule import Schedule, best_epoch, epochs_reached, epochs_without_gain
 from training.loop.watchdog import Watchdog
+from training.manifest import Runtime, Validation
 from training.model.capacity import check_capacity
 from training.model.click_model import ClickModel
+from training.model.heads import HEADS
 
-# Changes the model before its first step, and says whether all of it is trained already.
-Prepare = Callable[[ClickModel], bool] | None
+# Changes the model before its first step, and returns whether all of its weights are trained already.
+Prepare = Callable[[ClickModel], bool]
 
 log = logging.getLogger(__name__)
 
 
-class Stretch(NamedTuple):
-    """The steps from one validation to the next."""
+class Interval(NamedTuple):
+    """The steps from one validation to the next. It never spans two epochs."""
 
     end: int  # the steps of its epoch that are done
     loss: float  # summed over the rows
     speed: Speed
 
 
+class _AlsoDict(dict[str, Any]):  # TRANSITIONAL
+    def __getattr__(self, name: str) -> Any:
+        return getattr(Validation(**self), name)
+
+
 @dataclass(frozen=True)
 class Trained:
     model: ClickModel  # with the averaged weights of the best validation
     history: list[Validation]
-    metrics: dict[str, Any]
-    speed: Speed | None  # of the steps that this process took
+    evaluation: SplitMetrics
+    speed: Speed | None  # of the steps that this process took, if it took any
     runtime: Runtime
 
+    @property
+    def metrics(self) -> dict[str, Any]:  # TRANSITIONAL
+        return self.evaluation.to_document()
 
-@dataclass
+
 class Trainer:
-    shards: Shards
-    settings: TrainSettings
-    engine: Engine
-    reader: Reader
-    curves: str | None = None  # a folder for TensorBoard
+    """One rank's part in training models on a set of shards."""
 
-    def __post_init__(self) -> None:
-        rows = self.shards.rows["train"]
-        gpus = self.engine.size if self.engine.device.type == "cuda" else 0
-        self.batch_size = choose_batch_size(self.settings, rows, gpus)
-        self.schedule = Schedule.choose(self.settings, rows, self.batch_size)
-        self.watchdog = Watchdog(self.settings.stall_seconds)
-        self.loader = Loader(self.shards, self.batch_size, self.engine, self.reader, self.watchdog)
-        self.evaluator = Evaluator(self.loader, self.settings)
+    def __init__(
+        self,
+        shards: Shards,
+        settings: TrainSettings,
+        engine: Engine,
+        reader: Reader,
+        curves: str | None = None,
+        task_kind: str = BinaryTask.kind,
+    ) -> None:
+        """`curves` is a folder for TensorBoard. `task_kind` is that of the task whose labels the shards hold."""
+        self.shards = shards
+        self.settings = settings
+        self.engine = engine
+        self.reader = reader
+        self.curves = curves
+        self.task_kind = task_kind
 
-    def fit(self, model_settings: ModelSettings, checkpoint: str | None = None, prepare: Prepare = None) -> Trained:
-        """Train until validation AUC stops rising. A run resumes from `checkpoint`, which it keeps writing."""
+        self._train_rows = shards.rows["train"]
+        gpus = engine.size if engine.device.type == "cuda" else 0
+        self.batch_size = choose_batch_size(settings, self._train_rows, gpus)
+        self.schedule = Schedule.choose(settings, self._train_rows, self.batch_size)
+        self.watchdog = Watchdog(settings.stall_seconds)
+        self.loader = Loader(shards, self.batch_size, engine, reader, self.watchdog)
+        self.evaluator = Evaluator(self.loader, settings)
+
+    def fit(
+        self,
+        model_settings: ModelSettings,
+        checkpoint: str | None = None,
+        prepare: Prepare | None = None,
+        older_checkpoint: str | None = None,
+    ) -> Trained:
+        """Train until validation AUC stops rising, and evaluate the best weights.
+
+        The run keeps writing the file `checkpoint`, and resumes from it if it exists. If it does not, the run resumes
+        from `older_checkpoint`, the name that an earlier release gave that file.
+        """
         with self.watchdog:
             learner = self.start(model_settings, prepare)
             if self.engine.rank == 0:
                 log.info("Training on %s", learner.runtime)
-            return self._fit(learner, self._checkpoint(checkpoint, learner))
+            progress = self._new_checkpoint(checkpoint, learner)
+            if checkpoint:
+                progress.resume([checkpoint, older_checkpoint] if older_checkpoint else [checkpoint])
+            speed = self._train_until_over(learner, progress)
 
-    def start(self, settings: ModelSettings, prepare: Prepare = None) -> Learner:
-        shards, engine, rows = self.shards, self.engine, self.shards.rows["train"]
-        check_trainable(shards)
-        check_capacity(shards.statistics, settings, self.loader.rank_rows, engine.device, engine.local_size)
-        torch.manual_seed(self.settings.seed)
-        model = ClickModel(shards.statistics, settings, _positive_rate(shards, "train"), shards.keep_negatives)
-        is_trained = bool(prepare and prepare(model))
+            model = learner.model.eval()
+            model.load_state_dict(progress.best_weights)
+            valid = self.evaluator.evaluate(model, "valid")
+            test = self.evaluator.evaluate(model, "test")
+        evaluation = SplitMetrics(valid=valid, test=test)
+        history: Any = [_AlsoDict(validation) for validation in progress.history]  # TRANSITIONAL
+        return Trained(model, history, evaluation, speed if speed.rows else None, learner.runtime)
+
+    def start(self, model_settings: ModelSettings, prepare: Prepare | None = None) -> Learner:
+        """Check that training can work, and build the model and its learner."""
+        model = self._build_model(model_settings)
+        is_trained = prepare is not None and prepare(model)
         chosen = {
-            "compile": choose_compile(self.settings, rows, engine.device, model.has_own_parts),
+            "compile": choose_compile(self.settings, self._train_rows, self.engine.device, model.has_own_parts),
             "learning_rate": choose_learning_rate(self.settings, self.batch_size, is_trained),
         }
-        average = choose_average(self.settings, rows // self.batch_size)
-        train = self.settings.model_copy(update=chosen)
-        return Learner(model, train, engine, shards.layout, self.loader.rank_rows, average, is_trained)
+        settings = self.settings.model_copy(update=chosen)
+        average = choose_average(self.settings, self._train_rows // self.batch_size)
+        return Learner(model, settings, self.engine, self.shards.layout, self.loader.rank_rows, average, is_trained)
 
-    def _checkpoint(self, location: str | None, learner: Learner) -> Checkpoint:
-        return Checkpoint(location, learner, self.shards.rows["train"], self.schedule.epoch_steps)
+    def _build_model(self, settings: ModelSettings) -> ClickModel:
+        stats = self.shards.statistics
+        head_type = HEADS[self.task_kind]
+        check_trainable(self.shards, self.task_kind)
+        check_capacity(
+            stats, settings, self.loader.rank_rows, self.engine.device, self.engine.local_size, head_type.width
+        )
+        torch.manual_seed(self.settings.seed)
+        return ClickModel(stats, settings, [head_type.for_training(self.shards)])
 
-    def _fit(self, learner: Learner, checkpoint: Checkpoint) -> Trained:
-        history, speed = checkpoint.history, Speed()
+    def _new_checkpoint(self, location: str | None, learner: Learner) -> Checkpoint:
+        return Checkpoint(location, learner, self._train_rows, self.schedule.epoch_steps)
+
+    def _train_until_over(self, learner: Learner, checkpoint: Checkpoint) -> Speed:
+        history = checkpoint.history
+        speed = Speed()
         while not self.schedule.is_over(history):
             epoch = int(epochs_reached(history)) + 1
             learner.scale_learning_rate(self.settings.plateau_factor ** epochs_without_gain(history))
-            with closing(self.train_epoch(learner, epoch, checkpoint)) as stretches:
-                for stretch in stretches:
-                    speed += stretch.speed
-                    self._validate(learner, epoch, stretch, checkpoint)
+            with closing(self.train_epoch(learner, epoch, checkpoint)) as intervals:
+                for interval in intervals:
+                    speed += interval.speed
+                    self._validate(learner, epoch, interval, checkpoint)
                     if self.schedule.is_over(history):
                         break
-
-        learner.model.load_state_dict(checkpoint.best)
-        model = learner.model.eval()
-        metrics = {split: self.evaluator.evaluate(model, split) for split in ("valid", "test")}
-        return Trained(model, history, metrics, speed if speed.rows else None, learner.runtime)
+        return speed
 
     def train_epoch(
         self, learner: Learner, epoch: int, checkpoint: Checkpoint | None = None
-    ) -> Generator[Stretch, None, None]:
-        """Pauses wherever a validation is due."""
-        checkpoint = checkpoint or self._checkpoint(None, learner)
-        seed, first_step = [self.settings.seed, epoch], checkpoint.step
-        plan = self.loader.plan_epoch(seed)
-        mean_weight = self.shards.weight("train") / self.shards.rows["train"]
-        self._seed_steps(seed, first_step)
+    ) -> Generator[Interval, None, None]:
+        """Take the steps that are left of an epoch, and yield wherever a validation is due. Epochs count from 1."""
+        checkpoint = checkpoint or self._new_checkpoint(None, learner)
+        first_step = checkpoint.step
+        plan = self.loader.plan_epoch([self.settings.seed, epoch])
+        mean_weight = self.shards.weight("train") / self._train_rows
+        self._seed_steps(epoch, first_step)
         with self.loader.progress(f"Epoch {epoch}", plan, first_step) as progress:
-            for done, words in enumerate(self.loader.read(plan, progress, first_step), first_step + 1):
-                learner.step(words, float(plan.global_step_rows[done - 1]) * mean_weight)
-                if done == self.schedule.epoch_steps:
-                    continue  # the loader first checks that every row came
-                if done % self.schedule.validate_steps == 0:
-                    stretch = Stretch(done, _loss_since_validation(learner, checkpoint), progress.speed)
+            for step, words in enumerate(self.loader.read(plan, progress, first_step), first_step):
+                learner.step(words, total_weight=float(plan.global_step_rows[step]) * mean_weight)
+                steps_done = step + 1
+                if steps_done == self.schedule.epoch_steps:
+                    continue  # the last interval is yielded below, once the loader has checked that every row came
+                if steps_done % self.schedule.validate_steps == 0:
+                    interval = Interval(steps_done, _loss_since_validation(learner, checkpoint), progress.speed)
                     with progress.paused():
-                        yield stretch
-                    self._seed_steps(seed, done)
-                elif done % self.settings.checkpoint_steps == 0:
+                        yield interval
+                    self._seed_steps(epoch, steps_done)
+                elif steps_done % self.settings.checkpoint_steps == 0:
                     learner.synchronize()
-                    checkpoint.reached(done, _loss_since_validation(learner, checkpoint))
-                    self._seed_steps(seed, done)
-            stretch = Stretch(self.schedule.epoch_steps, _loss_since_validation(learner, checkpoint), progress.speed)
-        yield stretch
+                    checkpoint.reached(steps_done, _loss_since_validation(learner, checkpoint))
+                    self._seed_steps(epoch, steps_done)
+            interval = Interval(self.schedule.epoch_steps, _loss_since_validation(learner, checkpoint), progress.speed)
+        yield interval
 
-    def _seed_steps(self, seed: list[int], step: int) -> None:
-        """All randomness follows from the position in the run, so a resumed run repeats an undisturbed one."""
-        torch.manual_seed(int(np.random.SeedSequence([*seed, self.engine.rank, step]).generate_state(1)[0]))
+    def _seed_steps(self, epoch: int, steps_done: int) -> None:
+        """Reseed wherever a run can resume, so that a resumed run repeats an undisturbed one."""
+        position = [self.settings.seed, epoch, self.engine.rank, steps_done]
+        (seed,) = np.random.SeedSequence(position).generate_state(1)
+        torch.manual_seed(int(seed))
 
-    def _validate(self, learner: Learner, epoch: int, stretch: Stretch, checkpoint: Checkpoint) -> None:
-        shards, history, epoch_steps = self.shards, checkpoint.history, self.schedule.epoch_steps
-        reached = epoch if stretch.end == epoch_steps else epoch - 1 + stretch.end / epoch_steps
-        loss = stretch.loss / (shards.weight("train") * (reached - epochs_reached(history)))
-        stride = self.schedule.valid_stride(shards.rows["train"], shards.rows["valid"], _positive_rate(shards, "valid"))
+    def _validate(self, learner: Learner, epoch: int, interval: Interval, checkpoint: Checkpoint) -> None:
+        """Measure the averaged weights, keep them if they are the best so far, and save the checkpoint."""
+        history = checkpoint.history
+        epoch_steps = self.schedule.epoch_steps
+        reached = epoch if interval.end == epoch_steps else epoch - 1 + interval.end / epoch_steps
+        interval_weight = self.shards.weight("train") * (reached - epochs_reached(history))
+
         with learner.averaged() as model:
-            valid = self.evaluator.evaluate(model, "valid", detailed=False, stride=stride)
-            history.append(
-                Validation(epoch=reached, train_logloss=loss, valid_auc=valid["auc"], valid_logloss=valid["logloss"])
-            )
+            validation = self._measure(model, reached, train_loss=interval.loss / interval_weight)
+            history.append(validation)
             if best_epoch(history) == reached:
-                checkpoint.best = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+                weights = model.state_dict()
+                checkpoint.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+
         if self.engine.rank == 0:
-            log.info("Epoch %.4g: train log loss %.4f, valid AUC %.4f (%s)", reached, loss, valid["auc"], stretch.speed)
+            message = "Epoch %.4g: train log loss %.4f, valid AUC %.4f (%s)"
+            log.info(message, reached, validation.train_logloss, validation.valid_auc, interval.speed)
             if self.curves:
-                write_validation(self.curves, len(history), history[-1])
-        checkpoint.reached(stretch.end % epoch_steps, loss=0.0)
+                write_validation(self.curves, len(history), validation)
+        checkpoint.reached(interval.end % epoch_steps, loss=0.0)
+
+    def _measure(self, model: ClickModel, reached: float, train_loss: float) -> Validation:
+        """Early stopping goes by AUC, so this is the one place where the loop needs the main task to be binary."""
+        positive_rate = self.shards.positive_weight("valid") / self.shards.weight("valid")
+        stride = self.schedule.valid_stride(self._train_rows, self.shards.rows["valid"], positive_rate)
+        metrics = self.evaluator.evaluate(model, "valid", detailed=False, stride=stride)
+        assert metrics.auc is not None
+        assert metrics.logloss is not None
+        return Validation(epoch=reached, train_logloss=train_loss, valid_auc=metrics.auc, valid_logloss=metrics.logloss)
 
 
 def _loss_since_validation(learner: Learner, checkpoint: Checkpoint) -> float:
@@ -166,19 +228,7 @@ def _loss_since_validation(learner: Learner, checkpoint: Checkpoint) -> float:
     return loss
 
 
-def _positive_rate(shards: Shards, split: str) -> float:
-    return shards.positive_weight(split) / shards.weight(split)
-
-
-def check_trainable(shards: Shards) -> None:
+def check_trainable(shards: Shards, task_kind: str = BinaryTask.kind) -> None:
+    """Raise an InputError if a shard file is missing or cut short, or if the labels do not allow training."""
     shards.check_files()
-    for split in ("train", "valid"):
-        if not 0 < shards.positive_weight(split) < shards.weight(split):
-            found = (
-                f"all {shards.rows[split]:,} {split} rows have the same label"
-                if shards.rows[split]
-                else f"{split} is empty"
-            )
-            raise InputError(
-                f"Training needs both labels in train and in valid, but {found}. Check `split` and `label`."
-            )
+    HEADS[task_kind].check_labels(shards)

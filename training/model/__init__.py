@@ -1,1 +1,1 @@
-"""The model: encoder, id table, backbone, and a warm start from an earlier one."""
+"""The model: its encoder, id table, backbone and heads, and a warm start from an earlier model."""

@@ -1,46 +1,55 @@
-"""Refuse a model that cannot fit, before its backbone and tables are allocated."""
+"""Refuse a model that cannot fit in memory or in a bundle, before its backbone and id table are allocated."""
 
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from encoders.mixed import encode
+from encoders.mixed import call_encoder
 from fieldwise.config.settings import ModelSettings
 from fieldwise.errors import InputError
 from fieldwise.stats.statistics import Statistics
-from training.model.backbones import BACKBONES, configure_backbone
-from training.model.click_model import build_numeric, field_shape
+from training.model.backbones import BACKBONES, FieldShape
+from training.model.parts import build_backbone, build_encoder, field_shape
 
 GIB = 1 << 30
 BUNDLE_LIMIT = 2 * GIB  # ONNX's limit for a graph in one file
 COPIES_OF_WEIGHTS = 6  # the weights, their gradient, Adam's two moments, the average and the best so far
-_BYTES_PER_KEY = 8  # in the graph, beside its text: two tags, its length and its id
+COPIES_OF_ACTIVATIONS = 2  # the activations and their gradients
+FLOAT_BYTES = 4
+BYTES_PER_TOKEN = 8  # in the graph, beside the token's text: two tags, its length and its id
+
+
+class Footprint(NamedTuple):
+    """The bytes that one part of a model takes."""
+
+    weights: int = 0
+    per_row: float = 0.0  # what autograd keeps for each row of a batch
 
 
 def check_capacity(
-    stats: Statistics, settings: ModelSettings, batch_rows: int, device: torch.device, ranks: int
+    stats: Statistics, settings: ModelSettings, rank_rows: int, device: torch.device, local_ranks: int, outputs: int = 1
 ) -> None:
-    """`batch_rows` is one rank's share of a batch, and `ranks` the number of them on this machine."""
-    encoder = build_numeric(stats, settings)
-    shape = field_shape(stats, settings, encoder)
-    weights = _bytes(encoder) + 4 * shape.dim * sum(field.size for field in stats.categorical.values())
-    row_bytes = 0.0
-    if encoder is not None:
-        context = (shape.categorical, shape.dim)
-        row_bytes += _saved_per_row(lambda n: encode(encoder, torch.zeros(n, stats.width), torch.zeros(n, *context)))
-    if settings.backbone.name in BACKBONES:  # a user's own may need real values to run
-        with torch.device("meta"):
-            backbone = configure_backbone(settings.backbone.name, settings.backbone.options)(shape)
-            row_bytes += _saved_per_row(lambda n: backbone(torch.empty(n, shape.fields, shape.dim, requires_grad=True)))
-        weights += _bytes(backbone)
+    """Raise an InputError if the model is too large.
 
-    needed = COPIES_OF_WEIGHTS * weights + 2 * row_bytes * batch_rows  # activations, and their gradients
-    if device.type == "cuda":
-        available = torch.cuda.get_device_properties(device).total_memory
-    else:
-        available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // ranks
+    `rank_rows` is one rank's share of a batch, `local_ranks` the number of ranks on this machine, and `outputs` the
+    number of features that the heads take.
+    """
+    encoder = build_encoder(stats, settings)
+    shape = field_shape(stats, settings, encoder, outputs)
+    id_count = sum(field.size for field in stats.categorical.values())
+    footprints = [
+        _encoder_footprint(encoder, stats.width, shape),
+        Footprint(weights=FLOAT_BYTES * shape.dim * id_count),
+        _backbone_footprint(settings, shape),
+    ]
+    weights = sum(footprint.weights for footprint in footprints)
+    activations = rank_rows * sum(footprint.per_row for footprint in footprints)
+
+    needed = COPIES_OF_WEIGHTS * weights + COPIES_OF_ACTIVATIONS * activations
+    available = _memory_of_a_rank(device, local_ranks)
     if needed > available or weights > BUNDLE_LIMIT:
         raise InputError(
             f"`{settings.backbone.name}` over {shape.fields:,} fields has {weights / GIB:.1f} GiB of weights and would "
@@ -51,12 +60,61 @@ def check_capacity(
     _check_vocabularies(stats, weights)
 
 
+def _encoder_footprint(encoder: nn.Module | None, width: int, shape: FieldShape) -> Footprint:
+    if encoder is None:
+        return Footprint()
+
+    def forward(rows: int) -> Tensor:
+        return call_encoder(encoder, torch.zeros(rows, width), torch.zeros(rows, shape.categorical, shape.dim))
+
+    return _measure(encoder, forward)
+
+
+def _backbone_footprint(settings: ModelSettings, shape: FieldShape) -> Footprint:
+    """Measure on the meta device, which allocates nothing. A user's backbone may need real values, and is left out."""
+    if settings.backbone.name not in BACKBONES:
+        return Footprint()
+    with torch.device("meta"):
+        backbone = build_backbone(settings, shape)
+
+        def forward(rows: int) -> Tensor:
+            return backbone(torch.empty(rows, shape.fields, shape.dim, requires_grad=True))
+
+        return _measure(backbone, forward)
+
+
+def _measure(module: nn.Module, forward: Callable[[int], Tensor]) -> Footprint:
+    weights = sum(parameter.nbytes for parameter in module.parameters())
+    # The difference between two batch sizes leaves out what does not grow with the rows.
+    per_row = (_saved_bytes(forward, rows=4) - _saved_bytes(forward, rows=2)) / 2
+    return Footprint(weights, per_row)
+
+
+def _saved_bytes(forward: Callable[[int], Tensor], rows: int) -> int:
+    """Count the bytes that autograd keeps for the backward pass. Views of one tensor count once."""
+    kept: dict[int, Tensor] = {}
+
+    def record(saved: Tensor) -> None:
+        whole = saved if saved._base is None else saved._base
+        kept[id(whole)] = whole
+
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda saved: saved):
+        forward(rows)
+    return sum(tensor.nbytes for tensor in kept.values())
+
+
+def _memory_of_a_rank(device: torch.device, local_ranks: int) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // local_ranks
+
+
 def _check_vocabularies(stats: Statistics, weights: int) -> None:
     """The graph holds the text of every category, beside the weights."""
     sizes = {name: sum(map(bytes_in_graph, field.tokens)) for name, field in stats.categorical.items()}
     total = sum(sizes.values())
     if weights + total > BUNDLE_LIMIT:
-        largest = max(sizes, key=sizes.__getitem__)
+        largest = max(sizes, key=lambda name: sizes[name])
         raise InputError(
             f"The vocabularies take {total / GIB:.1f} GiB and the weights {weights / GIB:.1f} GiB, but a bundle holds "
             f"{BUNDLE_LIMIT / GIB:.0f} GiB. The largest is that of {largest!r}, with {sizes[largest] / GIB:.2f} GiB. "
@@ -65,28 +123,11 @@ def _check_vocabularies(stats: Statistics, weights: int) -> None:
 
 
 def bytes_in_graph(token: str) -> int:
-    """An upper bound. A token that Java spells otherwise is there twice, the second time at up to double the size."""
-    size = len(token.encode()) + _BYTES_PER_KEY
-    is_spelt_otherwise = "\0" in token or (not token.isascii() and max(token) > "\uffff")
-    return 3 * size if is_spelt_otherwise else size
+    """Return an upper bound on what a token adds to the graph.
 
-
-def _saved_per_row(forward: Callable[[int], Tensor]) -> float:
-    """The bytes that autograd keeps for each further row of a batch."""
-
-    def saved_bytes(rows: int) -> int:
-        kept: dict[int, Tensor] = {}
-
-        def record(saved: Tensor) -> None:
-            whole = saved if saved._base is None else saved._base
-            kept[id(whole)] = whole
-
-        with torch.autograd.graph.saved_tensors_hooks(record, lambda saved: saved):
-            forward(rows)
-        return sum(tensor.nbytes for tensor in kept.values())
-
-    return (saved_bytes(4) - saved_bytes(2)) / 2
-
-
-def _bytes(module: nn.Module | None) -> int:
-    return 0 if module is None else sum(parameter.nbytes for parameter in module.parameters())
+    Java encodes NUL and characters beyond U+FFFF differently from UTF-8. The graph holds such a token in both
+    spellings, and Java's takes up to twice the bytes.
+    """
+    size = len(token.encode()) + BYTES_PER_TOKEN
+    has_java_spelling = "\0" in token or (not token.isascii() and max(token) > "\uffff")
+    return 3 * size if has_java_spelling else size

@@ -1,160 +1,158 @@
-"""The click model: numeric encoder and category embeddings beneath a backbone."""
+"""The model: blocks of a batch -> one vector for each field -> backbone -> one head for each task."""
 
-import inspect
-import json
-import math
-from collections import defaultdict
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from encoders import ENCODERS, configure_encoder
-from encoders.base import small
-from encoders.mixed import Mixed, encode
-from fieldwise.config.registry import Factory
-from fieldwise.config.settings import Component, EncoderSettings, ModelSettings
-from fieldwise.data.field_plan import per_field
+from encoders.mixed import call_encoder
+from encoders.parameters import normal_parameter
+from fieldwise.config.settings import ModelSettings
+from fieldwise.data.blocks import IDS, INPUTS
 from fieldwise.stats.statistics import Statistics
-from fieldwise.store import storage
-from training.loop.recipe import choose_dim
-from training.model.backbones import BACKBONES, FieldShape, configure_backbone
+from training.model.backbones.base import as_backbone, features_by_member
+from training.model.heads import BinaryHead, Head
+from training.model.parts import build_backbone, build_encoder, field_shape, resolve_model, user_parts
+
+TensorBlocks = Mapping[str, Tensor]
+
+# Weights in an .npz file have the binary head's buffers at the top level.
+_NAMES_IN_NPZ = {"prior": "heads.0.prior", "correction": "heads.0.correction"}
+
+
+class ModelOutput(NamedTuple):
+    logits: list[Tensor]  # for each head, (batch, ensemble members)
+    vectors: Tensor  # what the backbone received, (batch, fields, dim)
 
 
 class ClickModel(nn.Module):
-    offsets: Tensor
-    prior: Tensor
-    correction: Tensor
+    """A numeric encoder and a table of id vectors, a backbone over their vectors, and the tasks' heads."""
+
+    offsets: Tensor  # each categorical field's first row in `embeddings`
 
     def __init__(
-        self, stats: Statistics, settings: ModelSettings, positive_rate: float = 0.5, keep_negatives: float = 1.0
+        self,
+        stats: Statistics,
+        settings: ModelSettings,
+        heads: Sequence[Head] = (),
+        **binary: float,  # TRANSITIONAL
     ) -> None:
-        """`positive_rate` is that of the train rows as sampled; the model starts by predicting it."""
+        """The first of `heads` is the main task's. The default is one binary head."""
         super().__init__()
-        self.has_own_parts = bool(_own_parts(settings))
-        self.encoder = build_numeric(stats, settings)
-        self.shape = field_shape(stats, settings, self.encoder)
-        self.backbone = configure_backbone(settings.backbone.name, settings.backbone.options)(self.shape)
+        heads = heads or [BinaryHead(**binary)]
+        self.has_own_parts = bool(user_parts(settings))  # whether a user wrote an encoder or the backbone
+        self.encoder = build_encoder(stats, settings)
+        self.shape = field_shape(stats, settings, self.encoder, outputs=sum(head.width for head in heads))
+        self.backbone = build_backbone(settings, self.shape)
+        self.heads = cast("Sequence[Head]", nn.ModuleList(heads))
 
         self.id_counts = [field.size for field in stats.categorical.values()]
-        starts = np.cumsum([0, *self.id_counts])
-        self.register_buffer("offsets", torch.from_numpy(starts[:-1]))
-        self.register_buffer("prior", torch.tensor(math.log(positive_rate / (1 - positive_rate))))
-        self.register_buffer("correction", torch.tensor(math.log(keep_negatives)))
-        first_order = getattr(self.backbone, "first_order", False)
-        # Each id's vector, and then its first-order term if the backbone takes one.
-        self.embeddings = small(int(starts[-1]), self.shape.dim + first_order) if stats.categorical else None
-        self.numeric_terms = None
-        if first_order and self.shape.numeric:
-            self.numeric_terms = nn.Parameter(nn.init.xavier_normal_(torch.empty(self.shape.numeric, self.shape.dim)))
+        field_starts = np.cumsum([0, *self.id_counts])[:-1]
+        self.register_buffer("offsets", torch.from_numpy(field_starts))
 
-    def forward(self, inputs: Tensor, ids: Tensor, looked_up: Tensor | None = None) -> Tensor:
-        """Logits for the rows as sampled, (batch, ensemble members).
+        # If the backbone asks for first-order terms, there is one for each head. An id's follow its vector.
+        first_order_terms = len(heads) if as_backbone(self.backbone).first_order else 0
+        self.embeddings: nn.Parameter | None = None
+        if stats.categorical:
+            self.embeddings = normal_parameter(sum(self.id_counts), self.shape.dim + first_order_terms)
+        self.numeric_terms: nn.Parameter | None = None
+        if first_order_terms and self.shape.numeric:
+            weights = torch.empty(self.shape.numeric, self.shape.dim * first_order_terms)
+            self.numeric_terms = nn.Parameter(nn.init.xavier_normal_(weights))
+
+        self.register_load_state_dict_pre_hook(_rename_npz_weights)
+
+    @property
+    def head(self) -> Head:
+        """The main task's head."""
+        return self.heads[0]
+
+    def forward(self, blocks: TensorBlocks, looked_up: Tensor | None = None) -> ModelOutput:
+        """Compute every head's logits for a batch.
 
         A trainer passes the ids' rows of `embeddings` as `looked_up`, to get a gradient for those rows alone.
         """
-        return self.logits_and_vectors(inputs, ids, looked_up)[0]
-
-    def logits_and_vectors(self, inputs: Tensor, ids: Tensor, looked_up: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        if isinstance(blocks, Tensor):  # TRANSITIONAL
+            return self.logits_and_vectors(blocks, looked_up)[0]
         if looked_up is None and self.embeddings is not None:
-            looked_up = nn.functional.embedding(self.table_rows(ids), self.embeddings)
+            looked_up = nn.functional.embedding(self.table_rows(blocks[IDS]), self.embeddings)
         categorical = None if looked_up is None else looked_up[..., : self.shape.dim]
-        numeric = None if self.encoder is None else encode(self.encoder, inputs, categorical)
-        parts = [part for part in (numeric, categorical) if part is not None]
-        vectors = torch.cat([part.to(parts[0].dtype) for part in parts], dim=1) if len(parts) > 1 else parts[0]
-        logits = self.backbone(vectors).to(self.prior.dtype)
-        logits = (logits if logits.ndim == 2 else logits[:, None]) + self.prior
-        if looked_up is not None and looked_up.shape[2] > self.shape.dim:
-            logits = logits + looked_up[..., self.shape.dim :].sum(dim=1)
-        if self.numeric_terms is not None and numeric is not None:
-            logits = logits + numeric.flatten(1) @ self.numeric_terms.reshape(-1, 1)
-        return logits, vectors
+        numeric = None if self.encoder is None else call_encoder(self.encoder, blocks[INPUTS], categorical)
+        vectors = _join_vectors(numeric, categorical)
 
-    @property
-    def typical_logit(self) -> float:
-        return float(self.prior + self.correction)
+        features = features_by_member(self.backbone(vectors), self.shape.outputs)
+        logits = self._apply_heads(features)
+        for terms in self._first_order_terms(numeric, looked_up):
+            logits = [head_logits + terms[:, index : index + 1] for index, head_logits in enumerate(logits)]
+        return ModelOutput(logits, vectors)
+
+    def _apply_heads(self, features: Tensor) -> list[Tensor]:
+        logits = []
+        start = 0
+        for head in self.heads:
+            logits.append(head(features[..., start : start + head.width]))
+            start += head.width
+        return logits
+
+    def _first_order_terms(self, numeric: Tensor | None, looked_up: Tensor | None) -> list[Tensor]:
+        """The ids' terms and the numeric fields' terms, each (batch, heads), if the model has them."""
+        terms = []
+        if looked_up is not None and looked_up.shape[2] > self.shape.dim:
+            terms.append(looked_up[..., self.shape.dim :].sum(dim=1))
+        if numeric is not None and self.numeric_terms is not None:
+            terms.append(numeric.flatten(1) @ self.numeric_terms.reshape(-1, len(self.heads)))
+        return terms
 
     def table_rows(self, ids: Tensor) -> Tensor:
+        """Map each field's ids to rows of `embeddings`."""
         return ids.long() + self.offsets
 
-    def logit(self, inputs: Tensor, ids: Tensor) -> Tensor:
-        return self.as_served(self(inputs, ids))
+    def row_losses(self, output: ModelOutput, labels: Tensor) -> Tensor:
+        """Return each row's loss summed over the tasks, (batch,). `labels` is (batch, tasks)."""
+        by_task = zip(self.heads, output.logits, labels.unbind(dim=1), strict=True)
+        losses = [head.row_losses(logits, task_labels) for head, logits, task_labels in by_task]
+        return reduce(torch.add, losses)
 
-    def as_served(self, logits: Tensor) -> Tensor:
-        """What is evaluated and served, (batch,): the members' mean, corrected for sampled-out negatives."""
-        return logits.mean(dim=1) + self.correction
+    def logit(self, blocks: Any, ids: Tensor | None = None) -> Tensor:
+        """Return the main task's logit as it is evaluated and served, (batch,)."""
+        if ids is not None:  # TRANSITIONAL
+            blocks = {INPUTS: blocks, IDS: ids}
+        return self.head.as_served(self(blocks).logits[0])
 
+    def logits_and_vectors(self, inputs: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:  # TRANSITIONAL
+        output = self.forward({INPUTS: inputs, IDS: ids})
+        return output.logits[0], output.vectors
 
-def vector_size(stats: Statistics, settings: ModelSettings) -> int:
-    return choose_dim(settings.dim, stats.width + len(stats.categorical))
+    def as_served(self, logits: Tensor) -> Tensor:  # TRANSITIONAL
+        return self.head.as_served(logits)
 
+    @property
+    def prior(self) -> Any:  # TRANSITIONAL
+        return self.head.prior
 
-def field_shape(stats: Statistics, settings: ModelSettings, encoder: nn.Module | None) -> FieldShape:
-    return FieldShape(getattr(encoder, "outputs", stats.width), len(stats.categorical), vector_size(stats, settings))
-
-
-def build_numeric(stats: Statistics, settings: ModelSettings) -> nn.Module | None:
-    choices = [settings.encoder, *settings.field_encoders.values()]
-    numbers = {pattern: number + 1 for number, pattern in enumerate(settings.field_encoders)}
-    choice_of = per_field(numbers, stats.numeric, "model.field_encoders")
-    places = defaultdict(list)
-    for place, name in enumerate(stats.numeric):
-        places[choice_of.get(name, 0)].append(place)
-
-    parts, names = [], list(stats.numeric)
-    for number, own in places.items():
-        factory, selected = _configure(choices[number], settings), stats.select([names[place] for place in own])
-        # Settings by pattern are written for all fields, but an encoder is told only of its own.
-        narrowed = {
-            option: {name: v for name, v in per_field(value, names, option).items() if name in selected.numeric}
-            for option, value in factory.keywords.items()
-            if option in ("scaling", "edges", "warm_start") and isinstance(value, dict)
-        }
-        parts.append((factory(selected, vector_size(stats, settings), **narrowed), own))
-    return Mixed(parts) if len(parts) > 1 else parts[0][0] if parts else None
+    @property
+    def typical_logit(self) -> float:  # TRANSITIONAL
+        return float(self.prior + self.head.correction)
 
 
-def _configure(encoder: EncoderSettings, settings: ModelSettings) -> partial[Any]:
-    shared = {} if settings.scaling is None else {"scaling": settings.scaling}
-    return configure_encoder(encoder.name, shared | encoder.options)
+def _join_vectors(numeric: Tensor | None, categorical: Tensor | None) -> Tensor:
+    """Join the vectors along the axis of fields. Under autocast, all get the encoder's type."""
+    if numeric is None:
+        assert categorical is not None
+        return categorical
+    if categorical is None:
+        return numeric
+    return torch.cat([numeric, categorical.to(numeric.dtype)], dim=1)
 
 
-def resolve_settings(settings: ModelSettings) -> dict[str, Any]:
-    """Check every name and option, and spell out the defaults, so that a stored model outlives a change to them."""
-
-    def spelt_out(encoder: EncoderSettings) -> dict[str, Any]:
-        return _spell_out(encoder, _configure(encoder, settings))
-
-    backbone = settings.backbone
-    return {
-        "encoder": spelt_out(settings.encoder),
-        "field_encoders": {pattern: spelt_out(encoder) for pattern, encoder in settings.field_encoders.items()},
-        "backbone": _spell_out(backbone, configure_backbone(backbone.name, backbone.options)),
-        "dim": settings.dim,
-    }
+def _rename_npz_weights(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    for old_name, name in _NAMES_IN_NPZ.items():
+        if prefix + old_name in state:
+            state[prefix + name] = state.pop(prefix + old_name)
 
 
-def _spell_out(component: Component, factory: partial[Any]) -> dict[str, Any]:
-    """The options as given, over the defaults that JSON can hold; a user's own class may have others."""
-    defaults = {}
-    for name, value in factory.keywords.items():
-        with suppress(TypeError, ValueError):
-            defaults[name] = json.loads(storage.to_json(value))
-    return defaults | component.model_dump(mode="json")
-
-
-def own_code_digest(settings: ModelSettings) -> str:
-    """A hash of the files that define a user's own components, so that an edit to one trains a new model."""
-    return storage.digest(*(Path(inspect.getfile(factory)).read_bytes() for factory in _own_parts(settings)))
-
-
-def _own_parts(settings: ModelSettings) -> list[Factory]:
-    factories = [
-        _configure(encoder, settings).func for encoder in (settings.encoder, *settings.field_encoders.values())
-    ]
-    factories.append(configure_backbone(settings.backbone.name, settings.backbone.options).func)
-    return [factory for factory in factories if factory not in (*ENCODERS.values(), *BACKBONES.values())]
+def resolve_settings(settings: ModelSettings) -> dict[str, Any]:  # TRANSITIONAL
+    return resolve_model(settings).to_document()

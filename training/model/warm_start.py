@@ -1,8 +1,8 @@
 """Start a model from an earlier one's weights, whatever fields and categories have come or gone."""
 
-from collections.abc import Collection, Mapping
-from fnmatch import fnmatchcase
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,155 +10,181 @@ import torch
 from torch import nn
 
 from encoders.base import NumericEncoder
-from encoders.mixed import parts_of
-from encoders.pointwise import DlrmBottom
-from fieldwise.data.field_plan import per_field
-from fieldwise.errors import InputError
+from encoders.interface import as_encoder
+from encoders.mixed import encoder_parts
+from fieldwise.data.kinds.categorical.vocabulary import FIRST_ID, Vocabulary
 from fieldwise.shards.table import Shards, read_sample
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.vocabulary import FIRST_ID
-from training.export.reference import probabilities
+from training.export.reference import predictions
+from training.manifest import PredictionShift
+from training.model.backbones.base import as_backbone
 from training.model.click_model import ClickModel
-from training.model.field_axes import Axes, FieldKeys, Keys, carry
+from training.model.field_axes import (
+    FIELD_KEY_LIMIT,
+    FieldKeys,
+    Keys,
+    cannot_change_fields,
+    carry_parameters,
+    carry_rows,
+)
 
-COLD = "Pass --cold-start once."
-_COUNTERS = ("steps", "batches")
-_TOKEN_BASE = 1 << 32
+ID_LIMIT = 1 << 32  # a row of the id table has the key: its field's key * ID_LIMIT + its id in the old model
+FIRST_POOLED_KEY = FIELD_KEY_LIMIT // 2  # above every field's key
 
 
-def check_same_parts(
-    old: Mapping[str, Any], new: Mapping[str, Any], old_fields: Collection[str], fields: Collection[str]
-) -> None:
-    """Both are settings with their defaults spelt out, each with its numeric fields."""
-    pairs: dict[str, Any] = {key: (old[key], new[key]) for key in ("encoder", "backbone", "dim")}
-    pairs["field_encoders"] = [
-        {
-            name: encoder
-            for name, encoder in per_field(own["field_encoders"], names, "model.field_encoders").items()
-            if name in old_fields and name in fields
-        }
-        for own, names in ((old, old_fields), (new, fields))
-    ]
-    for key, (before, now) in pairs.items():
-        if before != now:
-            raise InputError(f"`model.{key}` is not that of the current model, so its weights do not fit. {COLD}")
+class KeyedEncoder(NamedTuple):
+    module: nn.Module
+    keys: Keys  # of the fields that it encodes
+
+
+@dataclass(frozen=True)
+class KeyedModel:
+    """A model with a key for each of its fields. `training.model.field_axes` explains keys."""
+
+    model: ClickModel
+    stats: Statistics
+    keys: Mapping[str, int]
+
+    def encoders(self) -> list[KeyedEncoder]:
+        numeric_keys = np.array([self.keys[name] for name in self.stats.numeric], np.int64)
+        parts = encoder_parts(self.model.encoder, self.stats.width)
+        return [KeyedEncoder(part.module, numeric_keys[part.columns]) for part in parts]
+
+    def vector_keys(self) -> FieldKeys:
+        """Return the keys of the backbone's input. Vectors that pool several fields are matched by their order."""
+        numeric_keys: list[int] = []
+        next_pooled_key = FIRST_POOLED_KEY
+        for module, keys in self.encoders():
+            encoder = as_encoder(module, len(keys))
+            if encoder.pools_fields or encoder.outputs != len(keys):
+                numeric_keys.extend(range(next_pooled_key, next_pooled_key + encoder.outputs))
+                next_pooled_key += encoder.outputs
+            else:
+                numeric_keys.extend(keys.tolist())
+        categorical_keys = [self.keys[name] for name in self.stats.categorical]
+        return FieldKeys(np.array([*numeric_keys, *categorical_keys]), len(numeric_keys), self.model.shape.dim)
+
+    def table_keys(self, old_stats: Statistics) -> Keys:
+        """Return a key for each row of the id table."""
+        keys_by_field = []
+        for name, vocabulary in self.stats.categorical.items():
+            old_ids = _ids_in_old_vocabulary(vocabulary, old_stats.categorical.get(name))
+            keys_by_field.append(self.keys[name] * ID_LIMIT + old_ids)
+        return np.concatenate(keys_by_field)
 
 
 class WarmStart:
+    """Carries the weights of `old` into models that are built for new statistics.
+
+    A field whose statistics have changed counts as retired and added, so it starts afresh. If the statistics were
+    `refreshed` on purpose, numeric fields keep their weights even so.
+    """
+
     def __init__(self, old: ClickModel, old_stats: Statistics, stats: Statistics, refreshed: bool) -> None:
-        """Unless the statistics were `refreshed` on purpose, a field whose statistics differ counts as new."""
-        self.old, self.old_stats, self.stats = old, old_stats, stats
-        old_names, names = (own.fields for own in (old_stats, stats))
-        self.frozen = set(names) - set(stats.new_fields(old_stats))
-        kept = self.frozen | (stats.numeric.keys() & old_stats.numeric.keys() if refreshed else set())
-        self.added, self.retired = ([name for name in own if name not in kept] for own in (names, old_names))
-        self.old_keys = {name: key for key, name in enumerate(old_names)}
-        self.keys = {name: self.old_keys[name] if name in kept else len(old_names) + n for n, name in enumerate(names)}
+        self._stats = stats
+        self._unchanged = set(stats.fields) - set(stats.new_fields(old_stats))
+        kept = set(self._unchanged)
+        if refreshed:
+            kept.update(name for name in stats.numeric if name in old_stats.numeric)
+        self.added = [name for name in stats.fields if name not in kept]
+        self.retired = [name for name in old_stats.fields if name not in kept]
+
+        old_keys = {name: key for key, name in enumerate(old_stats.fields)}
+        self._old = KeyedModel(old, old_stats, old_keys)
+        self._keys = {}
+        for unused_key, name in enumerate(stats.fields, start=len(old_keys)):
+            self._keys[name] = old_keys[name] if name in kept else unused_key
 
     @torch.no_grad()
     def apply(self, model: ClickModel) -> None:
-        old = self.old
-        model.prior.copy_(old.prior + old.correction - model.correction)
-        self._carry_encoders(model)
-        if model.embeddings is not None and old.embeddings is not None:
-            old_rows, rows = self._table_keys(self.old_stats, self.old_keys), self._table_keys(self.stats, self.keys)
-            carry(old.embeddings, model.embeddings, [[old_rows]], [[rows]])
-        before, after = _vector_keys(old, self.old_stats, self.old_keys), _vector_keys(model, self.stats, self.keys)
-        if model.numeric_terms is not None and old.numeric_terms is not None:
-            carry(old.numeric_terms, model.numeric_terms, *([[own.fields[: own.numeric]]] for own in (before, after)))
-        if np.array_equal(before.fields, after.fields):
-            model.backbone.load_state_dict(old.backbone.state_dict())
-        else:
-            _carry_module(old.backbone, model.backbone, _axes(old.backbone, before), _axes(model.backbone, after))
+        """Overwrite every weight of `model` that the old model has too."""
+        new = KeyedModel(model, self._stats, self._keys)
+        for head, old_head in zip(model.heads, self._old.model.heads, strict=True):
+            head.continue_from(old_head)
+        for encoder in new.encoders():
+            self._carry_encoder(encoder)
+        _carry_id_table(self._old, new)
+        _carry_numeric_terms(self._old, new)
+        _carry_backbone(self._old, new)
 
-    def describe(self, model: ClickModel, shards: Shards) -> dict[str, Any]:
-        """What changed, and how far that alone moves the probabilities of some validation rows."""
-        raw, _ = read_sample(shards, "valid")
-        gone = {name: pa.nulls(len(raw), pa.string()) for name in self.retired}
-        old_rows = {name: raw[name] for name in raw.column_names} | gone
-        before = probabilities(self.old, self.old_stats.transform(old_rows), self.old_stats.ids(old_rows))
-        moved = np.abs(probabilities(model.eval(), self.stats.transform(raw), self.stats.ids(raw)) - before)
+    def _carry_encoder(self, new: KeyedEncoder) -> None:
+        is_unchanged = np.isin(new.keys, [self._keys[name] for name in self._unchanged])
+        same_type = [old for old in self._old.encoders() if type(old.module) is type(new.module)]
+        # The encoder that shares most fields goes last, and so gives the weights that belong to no field.
+        for old in sorted(same_type, key=lambda old: _shared_fields(old, new)):
+            if np.array_equal(old.keys, new.keys) and is_unchanged.all() and _shapes(old) == _shapes(new):
+                new.module.load_state_dict(old.module.state_dict())
+            elif _shared_fields(old, new):
+                _carry_encoder_by_field(old, new, is_unchanged)
+
+    def prediction_shift(self, model: ClickModel, shards: Shards) -> PredictionShift:
+        """Measure how far the new fields and statistics alone move the predictions for some validation rows."""
+        rows, _ = read_sample(shards, "valid")
+        old_rows = {name: rows[name] for name in rows.column_names}
+        for name in self.retired:
+            old_rows[name] = pa.nulls(len(rows), pa.string())
+        before = predictions(self._old.model, self._old.stats.blocks(old_rows))
+        after = predictions(model.eval(), self._stats.blocks(rows))
         model.train()
-        figures = {"mean": moved.mean(), "p99": np.quantile(moved, 0.99), "max": moved.max()}
-        return {
-            "added": self.added,
-            "retired": self.retired,
-            "prediction_shift": {"rows": len(raw)} | {name: float(np.nan_to_num(own)) for name, own in figures.items()},
-        }
 
-    def _table_keys(self, stats: Statistics, keys: Mapping[str, int]) -> Keys:
-        """A row's field, and its id in the old model. A new token gets a key that the old model lacks."""
-        blocks = []
-        for name, field in stats.categorical.items():
-            ids, known = np.arange(field.size), self.old_stats.categorical.get(name)
-            if known and field.tokens and field is not known:
-                old_ids = {token: own for own, token in enumerate(known.tokens, FIRST_ID)}
-                ids[FIRST_ID:] = [old_ids.get(token, known.size + n) for n, token in enumerate(field.tokens)]
-            blocks.append(keys[name] * _TOKEN_BASE + ids)
-        return np.concatenate(blocks)
-
-    def _carry_encoders(self, model: ClickModel) -> None:
-        old_parts, frozen = _encoders(self.old, self.old_stats, self.old_keys), [self.keys[n] for n in self.frozen]
-        for encoder, keys in _encoders(model, self.stats, self.keys):
-            alike = [(old, old_keys) for old, old_keys in old_parts if type(old) is type(encoder)]
-            # The one that shares most fields goes last, and so gives the weights that belong to no field.
-            for old, old_keys in sorted(alike, key=lambda part: np.isin(part[1], keys).sum()):
-                if np.array_equal(old_keys, keys) and np.isin(keys, frozen).all() and _same_shapes(old, encoder):
-                    encoder.load_state_dict(old.state_dict())
-                elif np.isin(old_keys, keys).any():
-                    _carry_encoder(old, encoder, old_keys, keys, np.isin(keys, frozen))
+        shift = np.abs(after - before)
+        mean, p99, largest = np.nan_to_num([shift.mean(), np.quantile(shift, 0.99), shift.max()]).tolist()
+        return PredictionShift(rows=len(rows), mean=mean, p99=p99, max=largest)
 
 
-def _same_shapes(old: nn.Module, new: nn.Module) -> bool:
-    shapes = [{name: tensor.shape for name, tensor in own.state_dict().items()} for own in (old, new)]
-    return shapes[0] == shapes[1]
+def _ids_in_old_vocabulary(vocabulary: Vocabulary, old: Vocabulary | None) -> Keys:
+    """Translate each id. A token that `old` does not have gets an id that `old` does not use."""
+    ids = np.arange(vocabulary.size)
+    if old is None or old is vocabulary or not vocabulary.tokens:
+        return ids
+    old_ids = {token: old_id for old_id, token in enumerate(old.tokens, FIRST_ID)}
+    ids[FIRST_ID:] = [old_ids.get(token, unused_id) for unused_id, token in enumerate(vocabulary.tokens, old.size)]
+    return ids
 
 
-def _encoders(model: ClickModel, stats: Statistics, keys: Mapping[str, int]) -> list[tuple[nn.Module, Keys]]:
-    numeric = np.array([keys[name] for name in stats.numeric], np.int64)
-    return [(encoder, numeric[places]) for encoder, places in parts_of(model.encoder, stats.width)]
+def _shared_fields(old: KeyedEncoder, new: KeyedEncoder) -> int:
+    return int(np.isin(old.keys, new.keys).sum())
 
 
-def _vector_keys(model: ClickModel, stats: Statistics, keys: Mapping[str, int]) -> FieldKeys:
-    """An encoder that pools its fields gives vectors that belong to none of them."""
-    numeric, pooled = list[int](), 1 << 19
-    for encoder, own in _encoders(model, stats, keys):
-        count = 1 if isinstance(encoder, DlrmBottom) else getattr(encoder, "outputs", len(own))
-        if count != len(own) or isinstance(encoder, DlrmBottom):
-            own, pooled = pooled + np.arange(count), pooled + count
-        numeric += own.tolist()
-    return FieldKeys(np.array([*numeric, *(keys[name] for name in stats.categorical)]), len(numeric), model.shape.dim)
+def _shapes(encoder: KeyedEncoder) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in encoder.module.state_dict().items()}
 
 
-def _carry_encoder(old: nn.Module, new: nn.Module, old_keys: Keys, keys: Keys, frozen: Any) -> None:
-    """Edges and scales come from the new statistics. Running quantiles hold only where those have not changed."""
-    if not isinstance(new, NumericEncoder):
-        raise InputError(f"{type(new).__name__} is no NumericEncoder, so its fields cannot change. {COLD}")
-    _carry_module(old, new, _encoder_axes(old, old_keys), _encoder_axes(new, keys))
-    buffers = dict(old.named_buffers(recurse=False))
-    for name, buffer in new.named_buffers(recurse=False):
-        if name in _COUNTERS:
-            buffer.copy_(buffers[name])
-        elif name == "quantiles":
-            carry(buffers[name], buffer, [[old_keys]], [[np.where(frozen, keys, -1 - np.arange(len(keys)))]])
+def _carry_encoder_by_field(old: KeyedEncoder, new: KeyedEncoder, is_unchanged: np.ndarray) -> None:
+    """Carry the parameters and the running state. Edges and scales stay those of the new statistics."""
+    if not (isinstance(old.module, NumericEncoder) and isinstance(new.module, NumericEncoder)):
+        raise cannot_change_fields(f"{type(new.module).__name__} is no NumericEncoder")
+    carry_parameters(old.module, new.module, old.module.field_axes(old.keys), new.module.field_axes(new.keys))
+
+    # Running state holds only for a field whose statistics are unchanged. A negative key matches no old field.
+    running_keys = np.where(is_unchanged, new.keys, -1 - np.arange(len(new.keys)))
+    for name, buffer in new.module.named_buffers(recurse=False):
+        if name in new.module.step_counters:
+            buffer.copy_(old.module.get_buffer(name))
+        elif name in new.module.running_buffers:
+            carry_rows(old.module.get_buffer(name), buffer, old.keys, running_keys)
 
 
-def _encoder_axes(encoder: nn.Module, keys: Keys) -> Axes:
-    """An encoder's own parameters start with an axis of fields. Those of its submodules serve all fields."""
-    own = encoder.named_parameters(recurse=False)
-    axes: dict[str, Any] = {name: [[keys]] for name, weight in own if len(weight) == len(keys) and name != "stand_in"}
-    return axes | ({"network.0.weight": [[], [keys]]} if isinstance(encoder, DlrmBottom) else {})
+def _carry_id_table(old: KeyedModel, new: KeyedModel) -> None:
+    if old.model.embeddings is None or new.model.embeddings is None:
+        return
+    carry_rows(old.model.embeddings, new.model.embeddings, old.table_keys(old.stats), new.table_keys(old.stats))
 
 
-def _axes(backbone: nn.Module, keys: FieldKeys) -> Axes:
-    if not callable(declare := getattr(backbone, "field_axes", None)):
-        raise InputError(f"{type(backbone).__name__} has no `field_axes`, so its fields cannot change. {COLD}")
-    return declare(keys)
+def _carry_numeric_terms(old: KeyedModel, new: KeyedModel) -> None:
+    if old.model.numeric_terms is None or new.model.numeric_terms is None:
+        return
+    old_keys = old.vector_keys().numeric_fields
+    new_keys = new.vector_keys().numeric_fields
+    carry_rows(old.model.numeric_terms, new.model.numeric_terms, old_keys, new_keys)
 
 
-def _carry_module(old: nn.Module, new: nn.Module, old_axes: Axes, new_axes: Axes) -> None:
-    weights = dict(old.named_parameters())
-    for name, weight in new.named_parameters():
-        if name in weights:
-            pattern = next((own for own in new_axes if own in old_axes and fnmatchcase(name, own)), None)
-            carry(weights[name], weight, *((old_axes[pattern], new_axes[pattern]) if pattern else ()))
+def _carry_backbone(old: KeyedModel, new: KeyedModel) -> None:
+    old_keys = old.vector_keys()
+    new_keys = new.vector_keys()
+    if np.array_equal(old_keys.fields, new_keys.fields):
+        new.model.backbone.load_state_dict(old.model.backbone.state_dict())
+        return
+    old_axes = as_backbone(old.model.backbone).field_axes(old_keys)
+    new_axes = as_backbone(new.model.backbone).field_axes(new_keys)
+    carry_parameters(old.model.backbone, new.model.backbone, old_axes, new_axes)

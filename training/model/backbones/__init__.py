@@ -1,10 +1,11 @@
-"""Backbones: modules from field vectors, (batch, fields, dim), to logits."""
+"""Backbones: networks from the fields' vectors to the features that the tasks' heads read."""
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
-from fieldwise.config.registry import Factory, configure
+from torch import nn
+
+from fieldwise.config.registry import configure
 from training.model.backbones.attention import AutoInt
 from training.model.backbones.base import Backbone, FieldShape
 from training.model.backbones.cross import Dcn, DcnV2, XDeepFm
@@ -15,7 +16,7 @@ from training.model.backbones.pairwise import Dlrm, FiBiNet, Pnn
 
 __all__ = ["BACKBONES", "Backbone", "FieldShape", "configure_backbone"]
 
-BACKBONES: dict[str, Factory] = {
+BACKBONES: dict[str, type[Backbone]] = {
     "ensemble": Ensemble,
     "dnn": Dnn,
     "wide_deep": WideDeep,
@@ -33,6 +34,6 @@ BACKBONES: dict[str, Factory] = {
 }
 
 
-def configure_backbone(name: str, options: Mapping[str, Any]) -> partial[Any]:
-    """Check a name and its options before any data is read. The result takes a `FieldShape`."""
+def configure_backbone(name: str, options: Mapping[str, object]) -> partial[nn.Module]:
+    """Check a name and its options before any data is read. Calling the result with a `FieldShape` builds it."""
     return configure("backbone", BACKBONES, name, options, given=1)

@@ -2,38 +2,50 @@
 
 from torch import Tensor, nn
 
-from encoders.base import Share, linear
+from encoders.options import Share
+from encoders.parameters import linear_layer
 from fieldwise.errors import InputError
-from training.model.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Layers, Mlp, Width
+from training.model.backbones.base import Backbone, FieldShape
+from training.model.backbones.layers import HIDDEN, Count, Hidden, Mlp, Width
 from training.model.field_axes import Axes, FieldKeys, widened
 
 
 class FieldAttention(nn.Module):
+    """Multi-head self-attention with a residual, from (batch, fields, inputs) to (batch, fields, width)."""
+
     def __init__(self, inputs: int, width: int, heads: int, normalise: bool) -> None:
         super().__init__()
-        self.heads, self.scale = heads, (width // heads) ** -0.5 if normalise else 1.0
-        self.query, self.key, self.value = (linear(inputs, width, bias=False) for _ in range(3))
-        self.residual = nn.Identity() if inputs == width else linear(inputs, width, bias=False)
+        self.heads = heads
+        self.head_width = width // heads
+        self.scale = self.head_width**-0.5 if normalise else 1.0
+        self.query = linear_layer(inputs, width, bias=False)
+        self.key = linear_layer(inputs, width, bias=False)
+        self.value = linear_layer(inputs, width, bias=False)
+        self.residual = nn.Identity() if inputs == width else linear_layer(inputs, width, bias=False)
         self.norm = nn.LayerNorm(width) if normalise else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = (
-            layer(x).unflatten(2, (self.heads, layer.out_features // self.heads)).transpose(1, 2)
-            for layer in (self.query, self.key, self.value)
-        )
+        query = self._by_head(self.query(x))
+        key = self._by_head(self.key(x))
+        value = self._by_head(self.value(x))
         attended = nn.functional.scaled_dot_product_attention(query, key, value, scale=self.scale)
-        return self.norm(attended.transpose(1, 2).flatten(2) + self.residual(x)).relu()
+        joined = attended.transpose(1, 2).flatten(2)
+        return self.norm(joined + self.residual(x)).relu()
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """View (batch, fields, width) as (batch, heads, fields, head_width)."""
+        return x.unflatten(2, (self.heads, self.head_width)).transpose(1, 2)
 
 
 class AutoInt(Backbone):
-    """`normalise` is the scaling of the scores and the layer norm, which the benchmark has on and FuxiCTR off."""
+    """`normalise` scales the attention scores and adds a layer norm. NumEmbBench has both, FuxiCTR neither."""
 
     def __init__(
         self,
         shape: FieldShape,
         *,
-        layers: Layers = 2,
-        heads: Layers = 2,
+        layers: Count = 2,
+        heads: Count = 2,
         width: Width = 16,
         normalise: bool = True,
         hidden: Hidden = HIDDEN,
@@ -42,14 +54,17 @@ class AutoInt(Backbone):
         super().__init__()
         if width % heads:
             raise InputError(f"`autoint` splits its `width` of {width} among {heads} `heads`. Make it a multiple.")
-        inputs = [shape.dim] + [width] * (layers - 1)
-        self.attention = nn.Sequential(*(FieldAttention(size, width, heads, normalise) for size in inputs))
-        self.head = linear(shape.fields * width, 1)
-        self.mlp = Mlp(shape.flat, hidden, dropout)
+        self.width = width
+        input_sizes = [shape.dim] + [width] * (layers - 1)
+        self.attention = nn.Sequential(*(FieldAttention(size, width, heads, normalise) for size in input_sizes))
+        self.head = linear_layer(shape.fields * width, shape.outputs)
+        self.mlp = Mlp(shape.flat, hidden, shape.outputs, dropout)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.head(self.attention(vectors).flatten(1))[:, 0] + self.mlp(vectors)
+        return self.head(self.attention(vectors).flatten(1)) + self.mlp(vectors)
 
     def field_axes(self, keys: FieldKeys) -> Axes:
-        attended = widened(keys.fields, self.head.in_features // len(keys.fields))
-        return {"head.weight": [[], [attended]], "mlp.layers.0.weight": [[], [keys.flat]]}
+        return {
+            "head.weight": [[], [widened(keys.fields, self.width)]],
+            "mlp.layers.0.weight": [[], [keys.flat]],
+        }

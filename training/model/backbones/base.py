@@ -1,27 +1,21 @@
-"""What backbones share. Definitions follow FuxiCTR, and the default sizes follow NumEmbBench."""
+"""What a backbone takes, returns and declares."""
 
 from dataclasses import dataclass
-from typing import Annotated
 
-import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from encoders.base import linear, relu_network
-
-Width = Annotated[int, Field(ge=1, le=65_536)]
-Layers = Annotated[int, Field(ge=1, le=16)]
-Hidden = Annotated[tuple[Width, ...], Field(min_length=1, max_length=16)]
-HIDDEN = (256, 128, 64)
+from fieldwise.errors import InputError
+from training.model.field_axes import Axes, FieldKeys, cannot_change_fields
 
 
 @dataclass(frozen=True)
 class FieldShape:
-    """A backbone's input is (batch, fields, dim): the numeric fields' vectors, then the categorical ones."""
+    """The sizes that a backbone is built for. Its input is (batch, fields, dim), with the numeric fields first."""
 
     numeric: int
     categorical: int
     dim: int
+    outputs: int = 1  # the features that the tasks' heads need, in all; a binary task needs one
 
     @property
     def fields(self) -> int:
@@ -37,33 +31,55 @@ class FieldShape:
 
 
 class Backbone(nn.Module):
-    """Maps field vectors to one logit a row, or to (batch, members) for an ensemble."""
+    """Maps the fields' vectors, (batch, fields, dim), to features for the tasks' heads, (batch, outputs).
 
-    first_order = False  # whether the model adds a logistic-regression term
+    An ensemble returns (batch, members, outputs). The constructor takes a `FieldShape`, and then the config's options
+    as annotated keyword arguments.
+    """
+
+    first_order: bool = False  # whether the model adds a logistic regression over the fields to each task's logit
+
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        """Say where the fields lie in the weights, so that a warm start can follow added and retired fields."""
+        raise cannot_change_fields(f"{type(self).__name__} has no `field_axes`")
 
 
-class Mlp(nn.Module):
-    """Hidden layers and then one logit."""
+class PlainBackbone(Backbone):
+    """Gives a user's plain `nn.Module` the declarations of a `Backbone`.
 
-    def __init__(self, inputs: int, hidden: tuple[int, ...], dropout: float) -> None:
+    A model holds the module itself and never this adapter, which would change the names of the stored weights.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.layers = relu_network([inputs, *hidden], dropout).append(linear([inputs, *hidden][-1], 1))
+        self.module = module
+        self.first_order = bool(getattr(module, "first_order", False))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x.flatten(1))[:, 0]
+    def field_axes(self, keys: FieldKeys) -> Axes:
+        declared = getattr(self.module, "field_axes", None)
+        if not callable(declared):
+            raise cannot_change_fields(f"{type(self.module).__name__} has no `field_axes`")
+        return declared(keys)
 
 
-class Pairs(nn.Module):
-    """The indices of all pairs of fields i < j, in row-major order."""
+def as_backbone(module: nn.Module) -> Backbone:
+    return module if isinstance(module, Backbone) else PlainBackbone(module)
 
-    left: Tensor
-    right: Tensor
 
-    def __init__(self, fields: int) -> None:
-        super().__init__()
-        left, right = torch.triu_indices(fields, fields, offset=1)
-        self.register_buffer("left", left, persistent=False)
-        self.register_buffer("right", right, persistent=False)
+def features_by_member(result: Tensor, outputs: int) -> Tensor:
+    """View what a backbone returned as (batch, members, outputs).
 
-    def dots(self, vectors: Tensor) -> Tensor:
-        return (vectors @ vectors.mT).flatten(1).index_select(1, self.left * vectors.shape[1] + self.right)
+    With one output, the last axis may be left out: a user's backbone returns logits, (batch,) or (batch, members).
+    """
+    if outputs == 1 and result.ndim == 1:
+        return result[:, None, None]
+    if outputs == 1 and result.ndim == 2:
+        return result[:, :, None]
+    if result.ndim == 2 and result.shape[1] == outputs:
+        return result[:, None, :]
+    if result.ndim == 3 and result.shape[2] == outputs:
+        return result
+    raise InputError(
+        f"The backbone returned the shape {tuple(result.shape)}, but the model needs (batch, {outputs}) or "
+        f"(batch, members, {outputs}). Size its last layer by `shape.outputs`."
+    )

@@ -5,35 +5,48 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from encoders.base import Share, small, zeros
-from training.model.backbones.base import Backbone, FieldShape, Hidden, Layers
+from encoders.options import Share
+from encoders.parameters import normal_parameter, zero_parameter
+from training.model.backbones.base import Backbone, FieldShape
+from training.model.backbones.layers import Count, Hidden
 from training.model.field_axes import Axes, FieldKeys
 
 
 class Ensemble(Backbone):
-    """Small networks over the same field vectors, each with its own loss; their mean is served.
+    """Small networks over the same field vectors. Each member has its own loss, and their mean logit is served.
 
-    This is the packed form of TabM (Gorishniy et al. 2025): all members run in one matrix product a layer.
+    This is the packed form of TabM (Gorishniy et al. 2025): each layer is one matrix product for all members.
     """
 
     def __init__(
-        self, shape: FieldShape, *, members: Layers = 4, hidden: Hidden = (128, 64), dropout: Share = 0.1
+        self, shape: FieldShape, *, members: Count = 4, hidden: Hidden = (128, 64), dropout: Share = 0.1
     ) -> None:
         super().__init__()
-        self.members, self.dropout = members, nn.Dropout(dropout)
-        self.first = nn.Linear(shape.flat, members * hidden[0])
-        nn.init.normal_(self.first.weight, std=math.sqrt(2 / (shape.flat + hidden[0])))
+        self.members = members
+        self.first_width = hidden[0]
+        self.dropout = nn.Dropout(dropout)
+
+        # All members read the same input, so their first layers are one wide layer.
+        self.first = nn.Linear(shape.flat, members * self.first_width)
+        nn.init.normal_(self.first.weight, std=_xavier_std(shape.flat, self.first_width))
         nn.init.zeros_(self.first.bias)
-        sizes = list(pairwise([*hidden, 1]))
-        self.weights = nn.ParameterList(small(members, *size, std=math.sqrt(2 / sum(size))) for size in sizes)
-        self.biases = nn.ParameterList(zeros(members, 1, outputs) for _, outputs in sizes)
+
+        self.weights = nn.ParameterList()
+        self.biases = nn.ParameterList()
+        for inputs, outputs in pairwise([*hidden, shape.outputs]):
+            self.weights.append(normal_parameter(members, inputs, outputs, std=_xavier_std(inputs, outputs)))
+            self.biases.append(zero_parameter(members, 1, outputs))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        x = self.first(vectors.flatten(1)).unflatten(1, (self.members, self.first.out_features // self.members))
-        x = x.transpose(0, 1)
+        x = self.first(vectors.flatten(1)).unflatten(1, (self.members, self.first_width))
+        x = x.transpose(0, 1)  # (members, batch, width)
         for weight, bias in zip(self.weights, self.biases, strict=True):
             x = self.dropout(x.relu()) @ weight + bias
-        return x[..., 0].T
+        return x.transpose(0, 1)
 
     def field_axes(self, keys: FieldKeys) -> Axes:
         return {"first.weight": [[], [keys.flat]]}
+
+
+def _xavier_std(inputs: int, outputs: int) -> float:
+    return math.sqrt(2 / (inputs + outputs))

@@ -6,17 +6,24 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from encoders.base import Share, linear, small
 from encoders.ops.kernels.plain import project
-from training.model.backbones.base import HIDDEN, Backbone, FieldShape, Hidden, Mlp, Pairs
+from encoders.options import Share
+from encoders.parameters import linear_layer, normal_parameter
+from training.model.backbones.base import Backbone, FieldShape
+from training.model.backbones.layers import HIDDEN, Hidden, Mlp, Pairs
 from training.model.field_axes import Axes, FieldKeys, widened
+
+Sharing = Literal["pair", "field", "all"]  # what has a matrix of its own in FiBiNET's bilinear layers
+SQUEEZE_RATIO = 3  # FiBiNET's fields for each hidden unit of its excitation
 
 
 class Pnn(Backbone):
+    """A plain network over the vectors and the dot products of all pairs."""
+
     def __init__(self, shape: FieldShape, *, hidden: Hidden = HIDDEN, dropout: Share = 0.0) -> None:
         super().__init__()
         self.pairs = Pairs(shape.fields)
-        self.mlp = Mlp(shape.flat + shape.pairs, hidden, dropout)
+        self.mlp = Mlp(shape.flat + shape.pairs, hidden, shape.outputs, dropout)
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.mlp(torch.cat([vectors.flatten(1), self.pairs.dots(vectors)], dim=1))
@@ -26,32 +33,36 @@ class Pnn(Backbone):
 
 
 class Dlrm(Backbone):
-    """Dot products of all pairs, then the numeric vectors. The encoder `dlrm_bottom` makes it the published model."""
+    """A plain network over the dot products of all pairs and the numeric fields' vectors.
+
+    With the encoder `dlrm_bottom`, it is the published model.
+    """
 
     def __init__(self, shape: FieldShape, *, hidden: Hidden = HIDDEN, dropout: Share = 0.0) -> None:
         super().__init__()
         self.numeric = shape.numeric
         self.pairs = Pairs(shape.fields)
-        self.mlp = Mlp(shape.pairs + shape.numeric * shape.dim, hidden, dropout)
+        self.mlp = Mlp(shape.pairs + shape.numeric * shape.dim, hidden, shape.outputs, dropout)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.mlp(torch.cat([self.pairs.dots(vectors), vectors[:, : self.numeric].flatten(1)], dim=1))
+        dots = self.pairs.dots(vectors)
+        numeric = vectors[:, : self.numeric].flatten(1)
+        return self.mlp(torch.cat([dots, numeric], dim=1))
 
     def field_axes(self, keys: FieldKeys) -> Axes:
-        return {"mlp.layers.0.weight": [[], [keys.pairs, keys.flat[: keys.numeric * keys.dim]]]}
-
-
-Sharing = Literal["pair", "field", "all"]
+        return {"mlp.layers.0.weight": [[], [keys.pairs, widened(keys.numeric_fields, keys.dim)]]}
 
 
 class Bilinear(nn.Module):
-    """(e_i W) * e_j for each pair, with a matrix for each pair, for each left field, or one for all."""
+    """Computes (e_i W) * e_j for each pair. There is a matrix W for each pair, for each left field, or one for all."""
 
     def __init__(self, shape: FieldShape, matrices: Sharing) -> None:
         super().__init__()
-        count, self.by_pair = {"pair": shape.pairs, "field": shape.fields, "all": 1}[matrices], matrices == "pair"
+        count = {"pair": shape.pairs, "field": shape.fields, "all": 1}[matrices]
+        self.by_pair = matrices == "pair"
         self.pairs = Pairs(shape.fields)
-        self.weight = small(count, shape.dim, shape.dim, std=math.sqrt(2 / (shape.dim**2 + count * shape.dim)))
+        std = math.sqrt(2 / (shape.dim**2 + count * shape.dim))
+        self.weight = normal_parameter(count, shape.dim, shape.dim, std=std)
 
     def forward(self, vectors: Tensor) -> Tensor:
         if self.by_pair:
@@ -62,29 +73,37 @@ class Bilinear(nn.Module):
 
 
 class FiBiNet(Backbone):
+    """A plain network over bilinear products of the vectors, both as they are and reweighted by field."""
+
     first_order = True
 
     def __init__(
         self, shape: FieldShape, *, matrices: Sharing = "pair", hidden: Hidden = HIDDEN, dropout: Share = 0.0
     ) -> None:
         super().__init__()
-        squeezed, self.matrices = max(1, shape.fields // 3), matrices
+        self.matrices = matrices
+        squeezed = max(1, shape.fields // SQUEEZE_RATIO)
         self.excite = nn.Sequential(
-            linear(shape.fields, squeezed, bias=False), nn.ReLU(), linear(squeezed, shape.fields, bias=False), nn.ReLU()
+            linear_layer(shape.fields, squeezed, bias=False),
+            nn.ReLU(),
+            linear_layer(squeezed, shape.fields, bias=False),
+            nn.ReLU(),
         )
-        self.plain, self.reweighted = Bilinear(shape, matrices), Bilinear(shape, matrices)
-        self.mlp = Mlp(2 * shape.pairs * shape.dim, hidden, dropout)
+        self.plain = Bilinear(shape, matrices)
+        self.reweighted = Bilinear(shape, matrices)
+        self.mlp = Mlp(2 * shape.pairs * shape.dim, hidden, shape.outputs, dropout)
 
     def forward(self, vectors: Tensor) -> Tensor:
         excited = vectors * self.excite(vectors.mean(dim=2))[..., None]
         return self.mlp(torch.cat([self.plain(vectors), self.reweighted(excited)], dim=1))
 
     def field_axes(self, keys: FieldKeys) -> Axes:
-        products, matrices = widened(keys.pairs, keys.dim), {"pair": [keys.pairs], "field": [keys.fields], "all": []}
+        matrix_axis = {"pair": [keys.pairs], "field": [keys.fields], "all": []}[self.matrices]
+        products = widened(keys.pairs, keys.dim)
         return {
             "excite.0.weight": [[], [keys.fields]],
             "excite.2.weight": [[keys.fields]],
-            "plain.weight": [matrices[self.matrices]],
-            "reweighted.weight": [matrices[self.matrices]],
+            "plain.weight": [matrix_axis],
+            "reweighted.weight": [matrix_axis],
             "mlp.layers.0.weight": [[], [products, products]],
         }
