@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.errors import DamagedError, FieldwiseError, InputError
 from fieldwise.store import layout
 from fieldwise.store.records import Record, omitted_if_none
 from fieldwise.store.small_tables import SmallTable
@@ -213,8 +213,15 @@ def _from_row(row: dict[str, Any], location: str) -> Release:
     document = dict(row)
     for column in _NestedColumns.model_fields:
         if column in row:
-            document[column] = json.loads(row[column])
+            document[column] = _parse_column(row, column, location)
     return _StoredRelease.from_document({"release": document}, location).release
+
+
+def _parse_column(row: dict[str, Any], column: str, location: str) -> Any:
+    try:
+        return json.loads(row[column])
+    except (TypeError, ValueError):
+        raise DamagedError(f"{location} is damaged: its column `{column}` holds no JSON. Restore the table.") from None
 
 
 def _read_table(table: SmallTable) -> Releases:

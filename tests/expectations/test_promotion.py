@@ -6,9 +6,13 @@ import pytest
 
 from expectations.promotion import judge_calibration, judge_candidate, judge_skill
 from fieldwise.config.settings import GateSettings
-from fieldwise.gates.paired import Difference
-from fieldwise.gates.shortfall import Comparison, shortfall_after
-from fieldwise.shards.table import RowLayout, ShardFile, Shards
+from fieldwise.data.tasks import Metrics
+from fieldwise.gates.comparison import Comparison
+from fieldwise.gates.paired import Difference, PairedMetrics
+from fieldwise.gates.shortfall import shortfall_after
+from fieldwise.shards.files import ShardFile
+from fieldwise.shards.layout import RowLayout
+from fieldwise.shards.table import Shards
 from fieldwise.store.releases import Release
 
 CURRENT = Release("bundle", "id", "model", "report", valid_auc=0.75, number=1)
@@ -18,13 +22,17 @@ ROWS = 100_000
 def shards_with(train_rate=0.1, keep_negatives=1.0):
     rates = {"train": train_rate, "valid": 0.1}
     files = [ShardFile("part", split, 0, ROWS, rate * ROWS, []) for split, rate in rates.items()]
-    return Shards("table", "id", "id", RowLayout(1, 0), keep_negatives, {}, files)
+    return Shards("table", "id", "id", RowLayout(()), keep_negatives, {}, files)
+
+
+def metrics_with(auc):
+    return PairedMetrics(rows=ROWS, auc=auc, logloss=0.3, normalized_entropy=0.9, predicted_over_observed=1.0)
 
 
 def comparison(auc, error, current_auc=0.75):
-    current = {"rows": ROWS, "auc": current_auc, "logloss": 0.3}
+    """The candidate's AUC is higher by `auc`, with the standard error `error`."""
     differences = {"auc": Difference(auc, error**2), "logloss": Difference(0.0, 1e-6)}
-    return Comparison(current | {"auc": current_auc + auc}, current, differences, [])
+    return Comparison(candidate=metrics_with(current_auc + auc), current=metrics_with(current_auc), differences=differences, lost_fields=[])
 
 
 @pytest.mark.parametrize(
@@ -40,14 +48,14 @@ def comparison(auc, error, current_auc=0.75):
     ],
 )
 def test_a_model_must_beat_the_mean(tmp_path, auc, logloss, shards, passed):
-    metrics = {"rows": ROWS, "auc": auc, "logloss": logloss}
+    metrics = Metrics(rows=ROWS, auc=auc, logloss=logloss)
 
     assert judge_skill(metrics, shards, 1.75, str(tmp_path)).passed == passed
 
 
 @pytest.mark.parametrize(("ratio", "passed"), [(0.29, False), (0.6, True), (1.5, True), (2.0, False)])
 def test_calibration_leaves_room_for_ordinary_shifts(tmp_path, ratio, passed):
-    metrics = {"rows": ROWS, "predicted_over_observed": ratio}
+    metrics = Metrics(rows=ROWS, predicted_over_observed=ratio)
 
     assert judge_calibration(metrics, shards_with(), 1.75, str(tmp_path)).passed == passed
 
@@ -62,7 +70,9 @@ def test_a_loss_counts_beyond_its_interval_or_the_users_limit(tmp_path, error, l
 
 
 def test_small_losses_add_up_until_a_gain_makes_up_for_them(tmp_path):
-    loss, current, verdicts = comparison(-0.004, 0.0025), CURRENT, []
+    loss = comparison(-0.004, 0.0025)
+    current = CURRENT
+    verdicts = []
     for night in range(3):
         verdicts.append(judge_candidate(loss, current, GateSettings(), str(tmp_path / str(night))))
         current = replace(current, shortfall=shortfall_after(loss, current, GateSettings()), number=night + 2)
@@ -76,7 +86,7 @@ def test_a_loss_that_a_wider_limit_once_allowed_stops_no_later_model(tmp_path):
     allowed = shortfall_after(comparison(-0.03, 0.002), CURRENT, GateSettings(max_auc_drop=0.05))
     current = replace(CURRENT, shortfall=allowed, number=2)
 
-    assert allowed["auc"]["value"] == 0.03
+    assert current.shortfall["auc"].value == 0.03
     assert judge_candidate(comparison(-0.001, 0.002), current, GateSettings(), str(tmp_path)).passed
 
 

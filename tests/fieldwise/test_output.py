@@ -6,8 +6,8 @@ import pytest
 
 from fieldwise import InputError
 from fieldwise.config.loading import load_config
-from fieldwise.data.label import Label
-from fieldwise.data.target import Target, check_same_target
+from fieldwise.data.target import check_same_target
+from fieldwise.data.tasks import BinaryTask, Target
 from fieldwise.store.releases import Release, change_releases, read_releases, with_current
 from tests.helpers import ROOT, write_config
 
@@ -44,8 +44,8 @@ def test_a_limit_under_window_holds_unless_gates_has_it_too(tmp_path):
 
 
 def test_the_same_label_may_be_spelt_in_other_ways():
-    assert Target.of_label(Label("y", ("TRUE",), ("0",))) == Target.of_label(Label("y"))
-    assert Target.of_label(Label("y", ("b", "A"), ("c",))) == Target.of_label(Label("y", ("a", "b"), ("d",)))
+    assert BinaryTask("y", ("TRUE",), ("0",)).target == BinaryTask("y").target
+    assert BinaryTask("y", ("b", "A"), ("c",)).target == BinaryTask("y", ("a", "b"), ("d",)).target
 
 
 def test_a_table_of_format_1_tells_its_label_and_takes_a_new_release(tmp_path):

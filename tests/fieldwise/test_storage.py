@@ -1,4 +1,4 @@
-"""Locations, look-ups that fail, stored versions, and the table `current` after other programs."""
+"""Locations, look-ups that fail, and the table `current` after other programs."""
 
 import errno
 import os
@@ -11,7 +11,6 @@ from fieldwise import InputError
 from fieldwise.errors import StorageError
 from fieldwise.store import storage
 from fieldwise.store.small_tables import SmallTable
-from fieldwise.store.stages import read_manifest, write_manifest
 from tests.helpers import read_delta
 
 
@@ -88,14 +87,6 @@ def test_a_failed_look_up_is_no_absence(logs, monkeypatch, look_up):
             patch.setattr(os, name, failing(getattr(os, name)))
         with pytest.raises(StorageError, match="Input/output error"):
             look_up(logs)
-
-
-def test_a_manifest_stores_and_checks_its_own_formats_version(tmp_path):
-    write_manifest(str(tmp_path), {"rows": 3}, version=5)
-
-    assert read_manifest(str(tmp_path), version=5) == {"format_version": 5, "rows": 3}
-    with pytest.raises(InputError, match="has format 5, but this release reads up to 4"):
-        read_manifest(str(tmp_path), version=4)
 
 
 CHANGES = {

@@ -3,6 +3,7 @@
 import builtins
 import errno
 import itertools
+import json
 import os
 import random
 import shutil
@@ -12,7 +13,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +23,16 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from fieldwise import InputError, Scorer
+from fieldwise.config.loading import load_config
 from fieldwise.errors import FieldwiseError
-from fieldwise.gates.shortfall import Shortfall
 from fieldwise.shards.table import Shards
 from fieldwise.store import lease_files, leases, storage
-from fieldwise.store.releases import change_releases, current_of, read_releases
+from fieldwise.store.manifests import check_whole
+from fieldwise.store.releases import Shortfall, change_releases, current_of, read_releases
 from fieldwise.store.small_tables import SmallTable
-from fieldwise.store.stages import Stage, check_whole, read_manifest
+from fieldwise.store.stages import Stage
 from fieldwise.store.storage_errors import accessing
+from jobs.workspace import Workspace
 from tests.helpers import QUICK, run_job, snapshot_of, write_config
 
 ROWS = click_log(3000, numeric=3, categorical=1)
@@ -35,6 +40,13 @@ SETTINGS = {"label": "clicked", "numeric": ["n?"], "categorical": ["c0"], **QUIC
 FIRST, SECOND = ["train.epochs=4"], ["train.epochs=5"]
 CANDIDATE = ["train.epochs=8", "metrics.slices=[c0]"]  # with shards of its own
 THREE_DAYS = 3 * 86_400
+
+
+load_config_once = cache(load_config)
+
+
+def manifest_of(folder):
+    return json.loads((folder / "_manifest.json").read_text())
 
 
 class Project:
@@ -51,7 +63,11 @@ class Project:
         return Project(self.config, output, self.names)
 
     def job(self, name, *overrides, **arguments):
-        return run_job(name, self.config, f"output={self.output}", *overrides, **arguments)
+        """Run a command without reading its config again, since these tests run thousands."""
+        config = load_config_once(self.config, (f"output={self.output}", *overrides))
+        with Workspace(config) as workspace:
+            result = import_module(f"jobs.commands.{name}").run(workspace, **arguments)
+        return result if isinstance(result, dict) else result.to_document()  # TRANSITIONAL
 
     def clean(self, **arguments):
         return self.job("clean", **{"keep": 1, "hours": 0} | arguments)
@@ -60,8 +76,8 @@ class Project:
         return self.output / current_of(read_releases(str(self.output))).bundle
 
     def candidate_shards(self):
-        model = read_manifest(str(self.candidate))["trained"]
-        return self.output / read_manifest(str(self.output / model))["shards"]
+        model = manifest_of(self.candidate)["trained"]
+        return self.output / manifest_of(self.output / model)["shards"]
 
     def check_current_is_whole(self):
         """It serves, and has all that is needed to audit and continue it."""
@@ -70,7 +86,7 @@ class Project:
         assert np.all((scores > 0) & (scores < 1))
         assert (self.output / release.report).is_file()
         check_whole(str(self.output / release.model))
-        Shards.open(self.output / read_manifest(str(self.output / release.model))["shards"]).check_files()
+        Shards.open(self.output / manifest_of(self.output / release.model)["shards"]).check_files()
 
 
 def age(folder):
@@ -162,20 +178,58 @@ JOBS = {
 }
 
 
-def interleavings(original, folder, outer, inner):
-    """For each storage call of `outer`, a fresh project on which all of `inner` has run just before that call."""
-    for step in itertools.count():
-        project, calls, results = original.copy_to(folder / "out"), itertools.count(), []
+def paths_below(folder):
+    """Every file and folder. Jobs change no file in place, so their names tell all that has changed."""
+    return {f"{parent}/{name}" for parent, folders, files in os.walk(folder) for name in folders + files}
 
-        def hook(location, action, project=project, calls=calls, results=results, step=step):
-            if location.startswith(str(project.output)) and next(calls) == step:
-                results.append(inner(project))
 
-        with before_each_storage_call(hook):
-            result = outer(project)
-        if not results:
+class Interruption:
+    """A hook that runs all of `inner` just before the outer job's storage call number `step`."""
+
+    def __init__(self, project, inner, step):
+        self.project = project
+        self.inner = inner
+        self.step = step
+        self.calls = []
+        self.result = None
+        self.changed = None  # the paths that `inner` made or removed
+
+    def __call__(self, location, action):
+        if not location.startswith(str(self.project.output)):
             return
-        yield project, result, results[0]
+        if len(self.calls) == self.step:
+            before = paths_below(self.project.output)
+            self.result = self.inner(self.project)
+            self.changed = before ^ paths_below(self.project.output)
+        self.calls.append((location, action))
+
+    def next_step(self):
+        """Return the next step at which the interruption could end differently.
+
+        A read of something that `inner` leaves alone gives the same answer before and after it, and `inner` cannot
+        tell whether it was made. So only a move past a write, or past a read of what has changed, makes a new case.
+        """
+        for step in range(self.step, len(self.calls)):
+            location, action = self.calls[step]
+            if action != "read" or any(path.startswith(location.rstrip("/")) for path in self.changed):
+                return step + 1
+        return len(self.calls)
+
+
+def interleavings(original, folder, outer, inner):
+    """Run all of `inner` between two storage calls of `outer`, in every distinct way, each on a fresh project.
+
+    Yields the project, and the results of `outer` and of `inner`.
+    """
+    step = 0
+    while True:
+        interruption = Interruption(original.copy_to(folder / "out"), inner, step)
+        with before_each_storage_call(interruption):
+            outer_result = outer(interruption.project)
+        if interruption.changed is None:  # `outer` has fewer calls
+            return
+        yield interruption.project, outer_result, interruption.result
+        step = interruption.next_step()
 
 
 @pytest.mark.usefixtures("without_rebuilding")
@@ -183,11 +237,16 @@ def interleavings(original, folder, outer, inner):
 @pytest.mark.parametrize("name", JOBS)
 def test_the_current_release_is_whole_wherever_clean_and_a_job_meet(original, tmp_path, name, paused):
     job, published = JOBS[name]
-    steps = [Project.clean, lambda project: outcome_of(job, project)]
+    try_job = partial(outcome_of, job)
+    if paused == "clean":
+        meetings = interleavings(original, tmp_path, Project.clean, try_job)
+        outcomes = ((project, outcome) for project, _, outcome in meetings)
+    else:
+        meetings = interleavings(original, tmp_path, try_job, Project.clean)
+        outcomes = ((project, outcome) for project, outcome, _ in meetings)
     seen = set()
 
-    for project, *results in interleavings(original, tmp_path, *(steps if paused == "clean" else reversed(steps))):
-        outcome = results[paused == "clean"]
+    for project, outcome in outcomes:
         seen.add(outcome)
         project.check_current_is_whole()
         assert project.current() == (getattr(project, published) if outcome == "done" else project.second)
@@ -315,17 +374,19 @@ def failing_system_call(folder, step):
         yield failed
 
 
-def test_an_error_at_any_of_cleans_calls_exits_1_and_costs_nothing_that_is_needed(original, tmp_path):
+@pytest.mark.parametrize("stride", [13, pytest.param(1, marks=pytest.mark.slow)])
+def test_an_error_at_any_of_cleans_calls_exits_1_and_costs_nothing_that_is_needed(original, tmp_path, stride):
     def results_in(project):
-        return {path for path in snapshot_of(project.output) if path.parts[depth] not in ("current", "leases")}
+        bookkeeping = (f"{project.output}/current", f"{project.output}/leases")
+        return {path for path in paths_below(project.output) if not path.startswith(bookkeeping)}
 
-    project, depth = original.copy_to(tmp_path / "out"), len(tmp_path.parts) + 1
+    project = original.copy_to(tmp_path / "out")
     everything = results_in(project)
     project.clean()
     needed, outcomes = results_in(project), set()
     project = original.copy_to(project.output)
 
-    for step in itertools.count():
+    for step in itertools.count(step=stride):
         message = None
         with failing_system_call(project.output, step) as failed:
             try:
@@ -422,7 +483,7 @@ def test_a_recent_bundle_keeps_what_it_was_made_from(project):
 
 
 def test_the_release_before_a_series_of_losses_is_kept_for_the_next_comparison(project):
-    shortfall = {"auc": asdict(Shortfall(value=0.001, variance=1e-5, since=1, limit=0))}
+    shortfall = {"auc": Shortfall(value=0.001, variance=1e-5, since=1, limit=0)}
     change_releases(str(project.output), lambda releases: [releases[0], replace(releases[1], shortfall=shortfall)])
 
     assert project.clean()["kept"] == [1, 2]

@@ -16,8 +16,8 @@ from pyarrow import csv
 from benchmarks.synthetic import click_log
 from fieldwise import InputError, Scorer
 from fieldwise.errors import FieldwiseError, NotReadyError
-from fieldwise.shards.table import FORMAT_VERSION, Shards
-from fieldwise.store.stages import read_manifest
+from fieldwise.shards.table import ShardManifest, Shards
+from fieldwise.store.manifests import Manifest
 from tests.helpers import QUICK, read_delta, run_job, write_config
 
 ROWS = click_log(8000, numeric=3, categorical=1)  # synthetic
@@ -68,7 +68,7 @@ def as_the_first_release_stored_it(output):
     [
         ("bundles/*/model.onnx", False),
         ("bundles/*/_manifest.json", False),
-        ("models/*/weights.npz", False),
+        ("models/*/weights.*", False),
         ("audits/*/_manifest.json", False),
         ("stats/*/summaries.parquet", True),
         ("shards/*/split=train/*.parquet", True),
@@ -118,7 +118,7 @@ def test_rollback_exports_its_target_again_or_refuses_it(output, job):
     assert Scorer.load(job("rollback", to=1)["current"]["bundle"]).fields
 
     cut_short(output, "bundles/*/model.onnx")
-    cut_short(output, "models/*/weights.npz")
+    cut_short(output, "models/*/weights.*")
     with pytest.raises(InputError, match="release 1 is damaged, and cannot be exported again"):
         job("rollback", to=1)
 
@@ -139,9 +139,10 @@ def test_a_shard_that_fails_its_checksum_in_training_exits_1_and_the_retry_succe
 
 def test_shards_store_and_check_their_own_version(output):
     (manifest,) = output.glob("shards/*/_manifest.json")
-    assert read_manifest(str(manifest.parent), FORMAT_VERSION)["format_version"] == FORMAT_VERSION > 1
+    document = json.loads(manifest.read_text())
+    assert document["format_version"] == ShardManifest.FORMAT_VERSION > Manifest.FORMAT_VERSION
 
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": FORMAT_VERSION + 1}))
+    manifest.write_text(json.dumps(document | {"format_version": ShardManifest.FORMAT_VERSION + 1}))
 
     with pytest.raises(InputError, match="Upgrade Fieldwise"):
         Shards.open(manifest.parent)

@@ -27,6 +27,8 @@ from tests.helpers import QUICK, run_job, write_config
 from tests.infrastructure import s3_server
 from tests.s3_gateway import S3Gateway
 
+pytestmark = pytest.mark.slow
+
 ROWS = click_log(3000, numeric=3, categorical=1)
 SETTINGS = {
     "label": "clicked",
@@ -86,7 +88,8 @@ import json, sys
 from fieldwise.errors import FieldwiseError
 from fieldwise.config.settings import SparkSettings
 from jobs import run_job
-from pipelines.spark.session import spark_errors, start_spark
+from pipelines.spark.errors import spark_errors
+from pipelines.spark.session import start_spark
 
 retries = ("attempts.maximum", "retry.limit", "retry.throttle.limit")
 conf = {f"spark.hadoop.fs.s3a.{name}": 1 for name in retries}
@@ -98,7 +101,7 @@ for format in ("delta", "parquet"):
         with spark_errors():
             spark.read.format(format).load(f"s3a://ads/team/flaky_{format}").collect()
     except FieldwiseError as error:
-        results[format] = error.to_report()
+        results[format] = error.report().to_document()
 print(json.dumps(results))
 """
 
