@@ -32,7 +32,12 @@ def metrics_with(auc):
 def comparison(auc, error, current_auc=0.75):
     """The candidate's AUC is higher by `auc`, with the standard error `error`."""
     differences = {"auc": Difference(auc, error**2), "logloss": Difference(0.0, 1e-6)}
-    return Comparison(candidate=metrics_with(current_auc + auc), current=metrics_with(current_auc), differences=differences, lost_fields=[])
+    return Comparison(
+        candidate=metrics_with(current_auc + auc),
+        current=metrics_with(current_auc),
+        differences=differences,
+        lost_fields=[],
+    )
 
 
 @pytest.mark.parametrize(

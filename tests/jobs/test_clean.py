@@ -318,6 +318,7 @@ def test_a_scorer_loads_although_its_release_is_replaced_and_removed_meanwhile(o
     assert {tuple(scores) for scores in during_clean} == {tuple(expected[0])}
 
 
+@pytest.mark.slow
 def test_a_run_builds_again_what_clean_is_removing(project):
     results = []
 
