@@ -62,15 +62,22 @@ def write_statistics_table(spark: SparkSession, statistics: Statistics, location
 
 
 def _statistics_rows(statistics: Statistics) -> list[dict[str, Any]]:
-    origin = statistics.origin
-    shared = {"stats_id": statistics.id, "source": origin["source"], "source_version": origin["version"]}
-    shared["split"] = json.dumps(origin["split"])
-    lines = [{"field": name, "kind": "numeric", **field.describe()} for name, field in statistics.numeric.items()]
-    lines += [
-        {"field": name, "kind": "categorical", "count": field.rows - field.missing, **field.describe()}
-        for name, field in statistics.categorical.items()
-    ]
-    return [line | shared for line in lines]
+    origin = statistics.typed_origin
+    split = json.dumps(origin.split.to_document()) if origin.split else None
+    rows = []
+    for name, field in statistics.fitted.items():
+        row = field.description().to_document()
+        row.update(
+            field=name,
+            kind=statistics.kind_of(name).name,
+            count=field.count,
+            stats_id=statistics.id,
+            source=origin.source,
+            source_version=origin.version,
+            split=split,
+        )
+        rows.append(row)
+    return rows
 
 
 def commit_shard_files(spark: SparkSession, table: str) -> None:

@@ -108,7 +108,7 @@ def _read_as_numbers(candidate: Bundle, current: Bundle, config: Config) -> set[
     A field that only the current model has stays text, since it may hold no numbers any more. The scorer then parses
     it. But the scorer knows no decimal comma, so in such a file the reader must parse those fields too.
     """
-    names = set(candidate.statistics.numeric)
+    names = set(candidate.statistics.read_as_numbers)
     if config.source.options.decimal == ",":
-        names |= set(current.statistics.numeric) - set(candidate.statistics.fields)
+        names |= set(current.statistics.read_as_numbers) - set(candidate.statistics.fields)
     return names

@@ -16,7 +16,7 @@ from fieldwise.data.columns import Column, require_columns
 from fieldwise.errors import InputError, did_you_mean, listing
 from fieldwise.serving.bundle import Bundle
 from fieldwise.serving.scorer import Scorer
-from fieldwise.stats.views import ID, NUMERIC_VIEWS, SCORE, column_name, view_columns, view_fields
+from fieldwise.stats.views import SCORE, VIEWS, column_name, view_columns, view_fields
 from pipelines.spark.quoting import quoted
 from pipelines.spark.scan import Batches, Table
 
@@ -70,11 +70,11 @@ SCORES = Outputs([pa.field(SCORE, pa.float64())], _compute_scores)
 
 def view_outputs(bundle: Bundle, views: Sequence[str]) -> Outputs:
     """Return a column for each of these views and each field that has that view."""
-    known_views = [*NUMERIC_VIEWS, ID, EMBEDDING]
+    known_views = [*VIEWS, EMBEDDING]
     for view in views:
         if view not in known_views:
             raise InputError(f"--as {view!r} is unknown. {did_you_mean(view, known_views)}")
-    embedded = bundle.description["embeddings"] if EMBEDDING in views else []
+    embedded = bundle.manifest.embeddings if EMBEDDING in views else []
     fields = list(view_fields(bundle.statistics, views).values())
     fields += [pa.field(column_name(name, EMBEDDING), pa.list_(pa.float32())) for name in embedded]
     if not fields:
@@ -108,7 +108,7 @@ def add_outputs(table: Table, name: str, bundle: Bundle, key: Sequence[str], out
     _check_names_are_free(outputs, kept_columns, name)
 
     # A key stays as it was written, even if it is also a numeric field.
-    scan = table.scan(read_columns, set(statistics.numeric) - set(key))
+    scan = table.scan(read_columns, set(statistics.read_as_numbers) - set(key))
     kept_fields = [scan.schema.field(column) for column in kept_columns]
     schema = pa.schema([*kept_fields, *outputs.fields])
     row_cells = len(kept_columns) + _output_cells(outputs, bundle)
@@ -138,7 +138,7 @@ def _output_cells(outputs: Outputs, bundle: Bundle) -> int:
     """Estimate the values in one row of outputs, taking every list to be as long as an embedding."""
     lists = sum(pa.types.is_list(field.type) for field in outputs.fields)
     scalars = len(outputs.fields) - lists
-    return int(scalars + lists * bundle.description["dim"])
+    return int(scalars + lists * bundle.manifest.dim)
 
 
 @contextmanager

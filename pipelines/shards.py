@@ -28,12 +28,12 @@ from fieldwise.shards.packing import Packer
 from fieldwise.shards.sample_files import PACKED_ROW, write_raw_sample
 from fieldwise.shards.table import WrittenShards, rows_by_split
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.vocabulary import Vocabulary
+from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 from pipelines import shuffle
 from pipelines.delta_tables import commit_shard_files
 from pipelines.shuffle import Indices, Run, Sender, SortKeys
 from pipelines.spark.scan import Batches, Table
-from pipelines.statistics import count_values
+from pipelines.token_counts import count_values
 
 FILE_BYTES = 128 << 20
 MAX_SLICE_VALUES = 1000
@@ -112,7 +112,7 @@ def _slice_vocabularies(source: Table, config: Config, stats: Statistics) -> lis
     names = list(dict.fromkeys(config.metrics.slices))
     if not names:
         return []
-    counts = count_values(source, names, stats.numeric, MAX_SLICE_VALUES)
+    counts = count_values(source, names, stats.read_as_numbers, MAX_SLICE_VALUES)
     return [
         Vocabulary.from_counts(name, token_counts, min_count=1, max_size=MAX_SLICE_VALUES, buckets=None)
         for name, token_counts in zip(names, counts, strict=True)
@@ -143,8 +143,7 @@ def _plan_splits(packer: Packer, rows: Mapping[str, int], keep_negatives: float)
 
 def _shuffle_into_files(source: Table, plan: _Plan) -> list[ShardFile]:
     """Run the Spark job, and return its files in the order in which they are read."""
-    numeric = [rule.name for rule in plan.packer.transform.numeric]
-    scan = source.scan([*plan.packer.columns, *plan.split.columns], numeric)
+    scan = source.scan([*plan.packer.columns, *plan.split.columns], plan.packer.transform.read_as_numbers)
     runs = scan.map(partial(_pack_and_send, plan), shuffle.RUNS)
     partitioned = runs.repartitionById(plan.partitions, "partition")
     written = partitioned.mapInArrow(partial(_write_partition, plan), "partition long, piece long, file string")

@@ -25,14 +25,19 @@ MAX_READ_BYTES = 1 << 30  # the search for a rare label's rows stops here
 
 
 def aucs_alone(shards: Shards) -> dict[str, float]:
-    """Return each field's `auc_alone`, on a sample of the train rows as the model sees them."""
+    """Return each field's `auc_alone`, on a sample of the train rows as the model sees them.
+
+    A field that takes up several columns has the highest AUC of any of them.
+    """
     packed = _sample_of_each_label(shards)
     labels, _ = shards.layout.labels_and_weights(packed)
-    stats = shards.statistics
-    inputs, ids = shards.layout.inputs_and_ids(packed)
-    aucs = {name: auc_alone(inputs[:, index], labels, is_numeric=True) for index, name in enumerate(stats.numeric)}
-    for index, name in enumerate(stats.categorical):
-        aucs[name] = auc_alone(ids[:, index], labels, is_numeric=False)
+    blocks = shards.layout.blocks_of(packed)
+    aucs = {}
+    for part in shards.statistics.rules.parts:
+        block = blocks[part.name]
+        is_numeric = block.dtype.kind == "f"
+        for name, columns in part.columns.items():
+            aucs[name] = max(auc_alone(values, labels, is_numeric) for values in block[:, columns].T)
     return aucs
 
 

@@ -16,6 +16,7 @@ from fieldwise.errors import InputError
 from fieldwise.gates.histogram import Floats
 from fieldwise.serving.scorer import Scorer
 from fieldwise.shards.samples import Samples
+from fieldwise.stats.origin import Origin
 
 # One record for each row that both models scored.
 SCORED = pa.schema(
@@ -34,19 +35,17 @@ MIN_MATCHES = 5  # fewer matches than this may be chance
 MIN_EXPECTED_MATCHES = 20  # if a complete overlap would give fewer matches than this, the test proves nothing
 
 
-def split_of(origin: Mapping[str, Any], columns: Sequence[str]) -> Split | None:
+def split_of(origin: Origin, columns: Sequence[str]) -> Split | None:
     """Return the split that a model was trained with, for a table of these columns.
 
     `origin` is that of the model's statistics. The result is None if they record no split or a window, and if the
     table lacks a column that the split reads.
     """
-    if not isinstance(origin, Mapping):  # TRANSITIONAL
-        origin = origin.to_document()
-    if not origin.get("split"):
+    if isinstance(origin, dict):  # TRANSITIONAL
+        origin = Origin.model_validate(origin)
+    if origin.split is None or origin.label is None:
         return None
-    return Split.from_description(
-        TypeAdapter(SplitDescription).validate_python(origin["split"]), origin["label"], columns
-    )
+    return Split.from_description(origin.split, origin.label, columns)
 
 
 def score_pair(rows: pa.Table, labels: Floats, weights: Floats, candidate: Scorer, current: Scorer) -> pa.RecordBatch:

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from fieldwise.data.blocks import IDS, INPUTS, BlockDtype
 from fieldwise.store.records import Record
 
 WORD_BYTES = 4
@@ -31,7 +32,7 @@ class Block:
     """Neighbouring words of a row that have one type, and that the model receives as one array."""
 
     name: str
-    dtype: Literal["float32", "int32"]
+    dtype: BlockDtype
     width: int
 
 
@@ -166,6 +167,6 @@ class StoredLayout(Record):
         return stored
 
     def to_layout(self) -> RowLayout:
-        inputs = Block("inputs", "float32", self.numeric)
-        ids = Block("ids", "int32", self.categorical)
+        inputs = Block(INPUTS, "float32", self.numeric)
+        ids = Block(IDS, "int32", self.categorical)
         return RowLayout((inputs, ids, *self.further_blocks), self.slices, self.grouped, self.tasks)

@@ -13,7 +13,7 @@ from fieldwise.data.tasks import Task
 from fieldwise.shards.layout import GROUP_WORDS, Block, Packed, RowLayout
 from fieldwise.shards.transposing import copy_rows, transposed  # noqa: F401  # TRANSITIONAL: transposed
 from fieldwise.stats.transform import Transform
-from fieldwise.stats.vocabulary import Vocabulary
+from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,12 @@ class Packer:
 
     @cached_property
     def layout(self) -> RowLayout:
-        blocks = (
-            Block("inputs", "float32", len(self.transform.numeric)),
-            Block("ids", "int32", len(self.transform.categorical)),
-        )
+        blocks = tuple(Block(part.name, part.dtype, part.width) for part in self.transform.parts)
         return RowLayout(blocks, slices=len(self.slices), grouped=bool(self.group), tasks=len(self.tasks))
 
     @property
     def fields(self) -> list[str]:
-        return [rule.name for rule in self.transform.numeric] + [field.name for field in self.transform.categorical]
+        return self.transform.fields
 
     @property
     def columns(self) -> list[str]:
@@ -69,8 +66,8 @@ class Packer:
         floats[:, layout.labels] = labels
         floats[:, layout.weight] = to_weights(columns[self.weight], self.weight) if self.weight else 1
         packed_blocks = layout.blocks_of(packed)
-        copy_rows(self.transform.inputs(columns, rows), packed_blocks["inputs"])
-        copy_rows(self.transform.ids(columns, rows), packed_blocks["ids"])
+        for part in self.transform.parts:
+            copy_rows(part.apply(columns, rows), packed_blocks[part.name])
         for index, vocabulary in enumerate(self.slices):
             packed[:, layout.slice_ids.start + index] = vocabulary.ids(columns[vocabulary.name])
         if self.group:

@@ -52,7 +52,7 @@ class Samples:
     def of(cls, output: str, bundle: Bundle) -> Self | None:
         """Read the samples of a bundle's model. The result is None if its shards are gone or damaged."""
         try:
-            model = read_manifest(resolve(output, bundle.description["trained"]), _TrainedOn)
+            model = read_manifest(resolve(output, bundle.trained), _TrainedOn)
             shards = Shards.open(resolve(output, model.shards))
             return cls(shards, Sample.read(shards, "train"), Sample.read(shards, "valid"))
         except ForbiddenError:

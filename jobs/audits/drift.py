@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from fieldwise.audit.drift import drift_values, measure_drift, sampled_categories
+from fieldwise.audit.drift import FieldDrift, drift_by_field, drift_readers, drift_values
 from fieldwise.config.settings import DriftSettings, TimeRange
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.samples import Samples
@@ -20,7 +20,7 @@ class DriftVerdict(Verdict):
     """The verdict, with the measures of every field."""
 
     stats_id: str
-    fields: list[dict[str, Any]]  # the largest effect first
+    fields: list[FieldDrift]  # the largest effect first
 
 
 def check_drift(
@@ -39,14 +39,14 @@ def check_drift(
 
     stats = bundle.statistics
     bundle_on_workers = BundleOnWorkers.of(bundle)
-    readers = sampled_categories(stats, samples)
+    readers = drift_readers(stats, samples)
 
     def make_reader() -> "ColumnReader":
         # The statistics may be too large to send with a task, so each worker loads them from the bundle.
         return partial(drift_values, bundle_on_workers.load().statistics, hashed=readers)
 
-    summaries = summarise_columns(table, fields, stats.numeric, make_reader, period)
-    drifts = measure_drift(stats, summaries, settings, samples, table.columns)
+    summaries = summarise_columns(table, fields, stats.read_as_numbers, make_reader, period)
+    drifts = drift_by_field(stats, summaries, settings, samples, table.columns)
     any_summary = summaries[fields[0]]
     rows = any_summary.count + any_summary.missing
     with stage.attempt() as folder:

@@ -59,7 +59,7 @@ def _period(config: Config, since: str | None, until: str | None) -> TimeRange |
 
 
 def describe(result: DriftVerdict) -> str:
-    largest = ", ".join(f"{drift['field']} {drift['effect']:.2f}" for drift in result.fields[:PRINTED_EFFECTS])
+    largest = ", ".join(f"{drift.field} {drift.effect:.2f}" for drift in result.fields[:PRINTED_EFFECTS])
     lines = [
         *describe_verdict("Drift", result.to_document()),
         f"Largest effects, where 1 is the limit: {largest}",
