@@ -26,7 +26,7 @@ class Dataset:
 
     def read(self) -> tuple[pa.Table, list[str], list[str]]:
         """The rows, and the names of their numeric and categorical fields."""
-        from fieldwise.config.loading import Config
+        from fieldwise.config.run_config import Config
 
         fields = Config.model_validate(self.config("")).plan_fields(csv.open_csv(self.path).schema.names)
         types = dict.fromkeys(fields.numeric, pa.float64()) | dict.fromkeys(fields.categorical, pa.string())

@@ -16,7 +16,7 @@ from benchmarks.statistics import make_config
 from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
 from fieldwise import Statistics
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SparkSettings
 from jobs.commands import score
 from jobs.workspace import Workspace
@@ -47,13 +47,16 @@ def batch_scores(config: Config, bundle: str, folder: str) -> None:
 def main() -> None:
     arguments = size_arguments(__doc__, rounds=1).parse_args()
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # Spark's workers import the peer
-    spark, size = start_spark(SparkSettings()), f"{arguments.rows:,} synthetic rows by {arguments.fields} fields"
+    spark = start_spark(SparkSettings())
+    size = f"{arguments.rows:,} synthetic rows by {arguments.fields} fields"
     with tempfile.TemporaryDirectory() as scratch:
         write_click_log(Path(scratch, "log"), arguments.rows, arguments.fields, kinds=COMPLETE_KINDS)
-        config, rows = make_config(f"{scratch}/log"), spark.read.parquet(f"{scratch}/log")
+        config = make_config(f"{scratch}/log")
+        rows = spark.read.parquet(f"{scratch}/log")
         stats = Statistics.fit(pq.read_table(next(Path(scratch, "log").iterdir())), ["n*"])
-        model, peer = shaken_model(stats, {}), "A pandas UDF with torch and rtdl's encoder"
-        export_bundle(model, stats, f"{scratch}/bundle", {})
+        model = shaken_model(stats, {})
+        peer = "A pandas UDF with torch and rtdl's encoder"
+        export_bundle(model, stats, f"{scratch}/bundle")
         scorers = {
             peer: lambda: udf_scores(rows, RtdlScorer(model, stats), list(stats.numeric), f"{scratch}/theirs"),
             "Fieldwise": lambda: batch_scores(config, f"{scratch}/bundle", f"{scratch}/ours"),

@@ -15,9 +15,10 @@ from benchmarks.statistics import make_config
 from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
 from fieldwise import Statistics
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SparkSettings
-from fieldwise.shards.table import Shards, read_row_group
+from fieldwise.shards.files import read_row_group
+from fieldwise.shards.table import Shards
 from jobs.commands.shards import ensure_shard_table
 from jobs.commands.stats import ensure_stats
 from jobs.workspace import Workspace
@@ -40,10 +41,12 @@ def write_shards(config: Config) -> Shards:
 
 def main() -> None:
     arguments = size_arguments(__doc__, rounds=2).parse_args()
-    spark, size = start_spark(SparkSettings()), f"{arguments.rows:,} synthetic rows by {arguments.fields} fields"
+    spark = start_spark(SparkSettings())
+    size = f"{arguments.rows:,} synthetic rows by {arguments.fields} fields"
     with tempfile.TemporaryDirectory() as scratch:
         write_click_log(Path(scratch, "log"), arguments.rows, arguments.fields, kinds=COMPLETE_KINDS)
-        config, rows = make_config(f"{scratch}/log"), spark.read.parquet(f"{scratch}/log")
+        config = make_config(f"{scratch}/log")
+        rows = spark.read.parquet(f"{scratch}/log")
         with Workspace(config) as workspace:
             stats = Statistics.load(ensure_stats(workspace))
 
@@ -52,7 +55,7 @@ def main() -> None:
         seconds, results = race(writers, arguments.rounds)
         theirs = pq.read_table(f"{scratch}/z", columns=["n1"], filters=pc.field("split") == "valid")["n1"]
         packed = np.concatenate([read_row_group(group) for group in results["Fieldwise"].row_groups("valid")])
-        ours = packed.view(np.float32)[:, results["Fieldwise"].layout.inputs][:, 1] + stats["n1"].center
+        ours = results["Fieldwise"].layout.blocks_of(packed)["inputs"][:, 1] + stats["n1"].center
         np.testing.assert_allclose(np.sort((ours - stats["n1"].mean) / stats["n1"].scale), np.sort(theirs), 1e-5, 1e-6)
         print_table(f"Writing {size}", seconds, [peer], arguments.rows)
 

@@ -3,16 +3,18 @@
 import tempfile
 import uuid
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from fieldwise.stats.origin import Origin
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from benchmarks.synthetic import KINDS, write_click_log
 from benchmarks.timing import print_table, race, size_arguments
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SparkSettings
 from fieldwise.data.split import Split
 from jobs.commands.stats import ensure_stats
@@ -22,22 +24,28 @@ from pipelines.statistics import fit_statistics
 
 PEER = "Stock Spark: 16 columns at a time, moments and then KLL (k = 2,000)"
 LEVELS = np.linspace(0, 1, 65)
+PEER_COLUMNS = 16  # wider aggregates exceed what Spark's code generation handles, and run several times slower
 
 
-def stock_spark(spark: SparkSession, folder: str, names: list[str]) -> dict[str, tuple]:
-    """Wider aggregates exceed what Spark's code generation handles, and run several times slower."""
-    train, found = spark.read.parquet(folder).where(F.col("split") == "train"), {}
+class FieldResult(NamedTuple):
+    moments: tuple[float, ...]  # count, mean, standard deviation, minimum and maximum
+    edges: list[float]
+
+
+def stock_spark(spark: SparkSession, folder: str, names: list[str]) -> dict[str, FieldResult]:
+    train = spark.read.parquet(folder).where(F.col("split") == "train")
     levels = F.array(*map(F.lit, LEVELS.tolist()))
-    for start in range(0, len(names), 16):
-        some = names[start : start + 16]
-        moments = train.agg(
-            *(F.struct(F.count(n), F.mean(n), F.stddev_pop(n), F.min(n), F.max(n)) for n in some)
-        ).first()
-        edges = train.agg(
-            *(F.kll_sketch_get_quantile_float(F.kll_sketch_agg_float(n, 2000), levels) for n in some)
-        ).first()
-        found |= {name: (*own, quantiles) for name, own, quantiles in zip(some, moments, edges, strict=True)}
-    return found
+    results = {}
+    for start in range(0, len(names), PEER_COLUMNS):
+        batch = names[start : start + PEER_COLUMNS]
+        moments = [
+            F.struct(F.count(name), F.mean(name), F.stddev_pop(name), F.min(name), F.max(name)) for name in batch
+        ]
+        edges = [F.kll_sketch_get_quantile_float(F.kll_sketch_agg_float(name, 2000), levels) for name in batch]
+        computed = zip(batch, train.agg(*moments).first(), train.agg(*edges).first(), strict=True)
+        for name, field_moments, field_edges in computed:
+            results[name] = FieldResult(tuple(field_moments), field_edges)
+    return results
 
 
 def make_config(folder: str, where: str | None = None) -> Config:
@@ -47,16 +55,17 @@ def make_config(folder: str, where: str | None = None) -> Config:
     )
 
 
-def fieldwise(config: Config) -> dict[str, tuple]:
+def fieldwise(config: Config) -> dict[str, FieldResult]:
     with Workspace(config) as workspace:
         table = workspace.table
-        fields, split = config.plan_fields(table.columns), Split.of(config, table.columns)
-        stats = fit_statistics(table, fields, config.target, split, {}).statistics
-    described = {name: field.describe() for name, field in stats.numeric.items()}
-    return {
-        name: tuple(own[key] for key in ("count", "mean", "std", "min", "max", "edges"))
-        for name, own in described.items()
-    }
+        fields = config.plan_fields(table.columns)
+        stats = fit_statistics(table, fields, config.task, Split.of(config, table.columns), Origin()).statistics
+    results = {}
+    for name, field in stats.numeric.items():
+        described = field.description()
+        moments = (described.count, described.mean, described.std, described.min, described.max)
+        results[name] = FieldResult(moments, described.edges)
+    return results
 
 
 def whole_job(config: Config) -> None:
@@ -68,7 +77,8 @@ def main() -> None:
     parser = size_arguments(__doc__)
     parser.add_argument("--kinds", nargs="+", default=KINDS, choices=KINDS)
     arguments = parser.parse_args()
-    names, spark = [f"n{place}" for place in range(arguments.fields)], start_spark(SparkSettings())
+    names = [f"n{index}" for index in range(arguments.fields)]
+    spark = start_spark(SparkSettings())
     with tempfile.TemporaryDirectory() as scratch:
         folder = f"{scratch}/log"
         write_click_log(Path(folder), arguments.rows, arguments.fields, kinds=arguments.kinds)
@@ -84,12 +94,11 @@ def main() -> None:
     print_table(
         f"Statistics of {arguments.rows:,} synthetic rows by {arguments.fields} fields", seconds, [PEER], arguments.rows
     )
-    for method, found in results.items():
-        if found:
-            np.testing.assert_allclose(
-                [found[n][:5] for n in names], [results[PEER][n][:5] for n in names], 1e-8, 1e-10
-            )
-            error = np.abs(np.searchsorted(exact, found["n0"][5]) / len(exact) - LEVELS).max()
+    expected_moments = [results[PEER][name].moments for name in names]
+    for method, by_field in results.items():
+        if by_field:
+            np.testing.assert_allclose([by_field[name].moments for name in names], expected_moments, 1e-8, 1e-10)
+            error = np.abs(np.searchsorted(exact, by_field["n0"].edges) / len(exact) - LEVELS).max()
             print(f"{method}: the same moments; edges of n0 within {error:.3%} of their ranks")
 
 

@@ -17,16 +17,18 @@ def click_log(
 ) -> pa.Table:
     """Float32 fields `n0`... of the given kinds in turn, text fields `c0`..., and a label that depends on both."""
     generator = np.random.default_rng([seed, first_id])
-    logit, columns = np.full(rows, -2.0), {}
-    for place in range(numeric):
+    logit = np.full(rows, -2.0)
+    columns = {}
+    for index in range(numeric):
         latent = generator.standard_normal(rows, np.float32)
-        columns[f"n{place}"] = pa.array(_shape(latent, kinds[place % len(kinds)], generator), from_pandas=True)
-        if place < INFORMATIVE_FIELDS:
-            logit += np.sin(2 * latent) if place % 2 else 0.6 * latent
-    for place in range(categorical):
-        ranks = generator.zipf(1.3, rows) % 10 ** (1 + place % 5)
-        columns[f"c{place}"] = pa.array(np.char.add("v", ranks.astype(str)))
-        logit += 0.5 * np.cos(ranks) * (place < INFORMATIVE_FIELDS)
+        columns[f"n{index}"] = pa.array(_shape(latent, kinds[index % len(kinds)], generator), from_pandas=True)
+        if index < INFORMATIVE_FIELDS:
+            logit += np.sin(2 * latent) if index % 2 else 0.6 * latent
+    for index in range(categorical):
+        ranks = generator.zipf(1.3, rows) % 10 ** (1 + index % 5)
+        columns[f"c{index}"] = pa.array(np.char.add("v", ranks.astype(str)))
+        if index < INFORMATIVE_FIELDS:
+            logit += 0.5 * np.cos(ranks)
     return pa.table(
         {
             "request_id": np.arange(first_id, first_id + rows),
@@ -53,6 +55,7 @@ def _shape(latent: np.ndarray, kind: str, generator: np.random.Generator) -> np.
 
 def write_click_log(folder: Path, rows: int, numeric: int, categorical: int = 0, files: int = 8, **options) -> None:
     folder.mkdir(parents=True)
-    for number, (start, stop) in enumerate(pairwise(np.linspace(0, rows, files + 1).astype(int).tolist())):
+    bounds = np.linspace(0, rows, files + 1).astype(int).tolist()
+    for number, (start, stop) in enumerate(pairwise(bounds)):
         part = click_log(stop - start, numeric, categorical, first_id=start, **options)
         pq.write_table(part, folder / f"part-{number:05}.parquet")

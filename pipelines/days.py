@@ -15,7 +15,8 @@ from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampT
 from fieldwise.data.window import Window
 from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.store import storage
-from pipelines.sources.parquet_files import ParquetFiles, Wanted
+from pipelines.sources.parquet_files import ParquetFiles
+from pipelines.sources.parquet_reader import Wanted
 from pipelines.sources.source import on_sparks_route
 from pipelines.sources.spark_rows import file_location
 from pipelines.spark.quoting import quoted

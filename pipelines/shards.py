@@ -16,6 +16,7 @@ from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
+from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 from pyspark.sql import SparkSession
 
 from fieldwise.config.run_config import Config
@@ -28,7 +29,6 @@ from fieldwise.shards.packing import Packer
 from fieldwise.shards.sample_files import PACKED_ROW, write_raw_sample
 from fieldwise.shards.table import WrittenShards, rows_by_split
 from fieldwise.stats.statistics import Statistics
-from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 from pipelines import shuffle
 from pipelines.delta_tables import commit_shard_files
 from pipelines.shuffle import Indices, Run, Sender, SortKeys

@@ -24,7 +24,7 @@ def test_a_setting_past_its_limit_is_refused_although_the_source_is_absent(tmp_p
 
 
 def test_too_many_fields_are_refused(tmp_path):
-    names = [f"n{place}" for place in range(10_001)]
+    names = [f"n{index}" for index in range(10_001)]
     (tmp_path / "a.csv").write_text("\n".join([",".join([*names, "y"]), *("1," * len(names) + y for y in "0101")]))
 
     with pytest.raises(InputError, match="1 to 10,000"):

@@ -12,8 +12,8 @@ from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SplitSettings
 from fieldwise.data.categories import to_choices
 from fieldwise.data.columns import Column
-from fieldwise.data.name_patterns import is_row_number
 from fieldwise.data.hashing import hash_rows, hash_tokens, hash_values, to_unit
+from fieldwise.data.name_patterns import is_row_number
 from fieldwise.data.split_description import ColumnSplit, HashSplit, SplitDescription, TimeSplit, WindowSplit
 from fieldwise.data.times import boundaries_passed, parse_times  # noqa: F401  # TRANSITIONAL: parse_times
 from fieldwise.data.window import Window

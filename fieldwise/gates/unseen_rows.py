@@ -1,17 +1,15 @@
 """Find out whether validation rows are new to the current model, and score them with two models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
 from fieldwise.data.hashing import hash_rows, hash_values
 from fieldwise.data.split import Split
-from fieldwise.data.split_description import SplitDescription
 from fieldwise.errors import InputError
 from fieldwise.gates.histogram import Floats
 from fieldwise.serving.scorer import Scorer

@@ -11,7 +11,7 @@ A row is a fixed number of little-endian 32-bit words, in this order:
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray

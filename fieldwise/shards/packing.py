@@ -8,12 +8,12 @@ import numpy as np
 
 from fieldwise.data.columns import Column
 from fieldwise.data.hashing import hash_tokens
+from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 from fieldwise.data.numbers import to_weights
 from fieldwise.data.tasks import Task
 from fieldwise.shards.layout import GROUP_WORDS, Block, Packed, RowLayout
 from fieldwise.shards.transposing import copy_rows, transposed  # noqa: F401  # TRANSITIONAL: transposed
 from fieldwise.stats.transform import Transform
-from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fieldwise.audit.drift import FieldDrift, drift_by_field, drift_readers, drift_values
 from fieldwise.config.settings import DriftSettings, TimeRange

@@ -15,10 +15,10 @@ def two_models(random, rows=2000):
 def test_the_metrics_are_those_of_scikit_learn_with_ties_and_weights():
     scores, _, labels, weights = two_models(np.random.default_rng(0))
 
-    metrics = Measured.of(scores, labels, weights).metrics
+    metrics = Measured.of(scores, labels, weights).typed_metrics
 
-    assert metrics["auc"] == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights))
-    assert metrics["logloss"] == pytest.approx(log_loss(labels, scores, sample_weight=weights))
+    assert metrics.auc == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights))
+    assert metrics.logloss == pytest.approx(log_loss(labels, scores, sample_weight=weights))
 
 
 @pytest.mark.parametrize("metric", ["auc", "logloss"])
@@ -26,7 +26,7 @@ def test_the_interval_covers_the_mean_difference_as_often_as_it_says(metric):
     random, differences = np.random.default_rng(0), []
     for _ in range(600):
         ours, theirs, *rows = two_models(random)
-        differences.append(Measured.of(ours, *rows).less(Measured.of(theirs, *rows))[metric])
+        differences.append(Measured.of(ours, *rows).minus(Measured.of(theirs, *rows))[metric])
 
     mean = np.mean([difference.value for difference in differences])
     intervals = [difference.interval(0.95) for difference in differences]

@@ -3,13 +3,15 @@ from datetime import date, datetime
 import numpy as np
 import pyarrow as pa
 import pytest
+from pydantic import TypeAdapter
 
 from fieldwise import InputError
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.data.split import Split
+from fieldwise.data.split_description import SplitDescription
 
 
-def sides(columns, split, **keys):
+def split_codes(columns, split, **keys):
     rows = pa.table(columns)
     rows = rows.append_column("y", [[0] * len(rows)])
     config = Config.model_validate({"source": {"path": "p"}, "label": "y", "output": "o", "split": split} | keys)
@@ -19,38 +21,27 @@ def sides(columns, split, **keys):
 def test_a_hash_split_has_the_shares_asked_for_whatever_the_type_of_the_key():
     keys = np.arange(50_000)
     split = {"hash": ["k"], "valid": 0.2, "test": 0.1}
-    by_number = sides({"k": keys}, split)
+    by_number = split_codes({"k": keys}, split)
 
     np.testing.assert_allclose(np.bincount(by_number) / len(keys), [0.7, 0.2, 0.1], atol=0.01)
-    assert sides({"k": keys.astype(str)}, split) == by_number
-    assert sides({"k": keys.astype(float)}, {"valid": 0.2}, key=["k"]) == by_number
+    assert split_codes({"k": keys.astype(str)}, split) == by_number
+    assert split_codes({"k": keys.astype(float)}, {"valid": 0.2}, key=["k"]) == by_number
 
 
 def test_the_hash_is_the_same_in_every_release():
-    assert sides({"k": list(range(12))}, {"hash": "k", "valid": 0.3, "test": 0.3}) == [
-        2,
-        1,
-        0,
-        0,
-        0,
-        1,
-        1,
-        1,
-        1,
-        0,
-        0,
-        1,
-    ]
+    codes = split_codes({"k": list(range(12))}, {"hash": "k", "valid": 0.3, "test": 0.3})
+
+    assert codes == [2, 1, 0, 0, 0, 1, 1, 1, 1, 0, 0, 1]
 
 
 def test_without_a_key_the_contents_are_hashed_whatever_their_types_and_roles():
     numbers = np.arange(2000) / 4
     words = [f"w{number % 7}" for number in range(2000)]
-    as_floats = sides({"a": numbers, "b": -numbers, "c": words}, {}, numeric=["a", "b"])
+    as_floats = split_codes({"a": numbers, "b": -numbers, "c": words}, {}, numeric=["a", "b"])
     resaved = {"Unnamed: 0": numbers, "c": words, "b": (-numbers).astype(str), "a": numbers.astype("f4")}
 
     assert set(as_floats) == {0, 1, 2}
-    assert sides(resaved, {}, numeric=["b"]) == as_floats
+    assert split_codes(resaved, {}, numeric=["b"]) == as_floats
 
 
 @pytest.mark.parametrize(
@@ -67,13 +58,13 @@ def test_without_a_key_the_contents_are_hashed_whatever_their_types_and_roles():
 def test_a_time_on_a_boundary_belongs_to_the_later_split(times):
     split = {"time": "t", "valid_from": date(2026, 1, 8), "test_from": "2026-01-09"}
 
-    assert sides({"x": [0] * 3, "t": times}, split) == [0, 1, 2]
+    assert split_codes({"x": [0] * 3, "t": times}, split) == [0, 1, 2]
 
 
 def test_numeric_times_take_numeric_boundaries():
     split = {"time": "t", "valid_from": 20260108, "test_from": 20260109}
 
-    assert sides({"x": [0] * 3, "t": ["20260107", "20260108", "20260109"]}, split) == [0, 1, 2]
+    assert split_codes({"x": [0] * 3, "t": ["20260107", "20260108", "20260109"]}, split) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -90,4 +81,25 @@ def test_numeric_times_take_numeric_boundaries():
 )
 def test_no_row_is_put_in_a_split_by_guesswork(values, split, message):
     with pytest.raises(InputError, match=message):
-        sides({"x": [0, 0], "t": values}, split)
+        split_codes({"x": [0, 0], "t": values}, split)
+
+
+@pytest.mark.parametrize(
+    ("split", "document"),
+    [
+        ({}, {"hash": "all columns but the label", "valid": 0.1, "test": 0.1}),
+        ({"hash": "t", "test": 0}, {"hash": ["t"], "valid": 0.1, "test": 0.0}),
+        ({"column": "t"}, {"column": "t"}),
+        ({"time": "t", "valid_from": "2026-01-08"}, {"time": "t", "valid_from": "2026-01-08T00:00:00Z"}),
+        ({"time": "t", "valid_from": 1, "test_from": 2}, {"time": "t", "valid_from": 1.0, "test_from": 2.0}),
+    ],
+)
+def test_a_split_is_rebuilt_from_its_stored_description(split, document):
+    config = Config.model_validate({"source": {"path": "p"}, "label": "y", "output": "o", "split": split})
+    original = Split.of(config, ["x", "t", "y"])
+    stored = TypeAdapter(SplitDescription).validate_python(document)
+
+    rebuilt = Split.from_description(stored, "y", ["x", "t", "y"])
+
+    assert original.description.to_document() == document
+    assert (rebuilt.description, rebuilt.columns) == (original.description, original.columns)

@@ -4,11 +4,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.synthetic import click_log
-from fieldwise.shards.table import SPLITS, Shards
+from fieldwise.data.split import SPLITS
+from fieldwise.shards.table import Shards
 from pipelines import shards as shard_writer
 from pipelines.sources import parquet_files
 from tests.helpers import by_split, packed_rows, raw_values, read_delta, run_job, write_config
-from training.data.batches import Pass
+from training.data.batches import Epoch
 from training.data.readers import load_reader
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -27,14 +28,15 @@ def test_shards_hold_each_row_once_in_several_files_that_delta_lists(tmp_path, m
 
     shards, in_delta = Shards.open(result["table"]), by_split(read_delta(result["table"]))
     assert len(shards.files) == 6
-    for split, own in by_split(rows).items():
+    for split, expected in by_split(rows).items():
         packed = packed_rows(result["table"], split)
         assert sorted(in_delta[split]["row"].to_pylist()) == sorted(row.tobytes() for row in packed)
         packed = packed[np.argsort(raw_values(result["table"], split))]
-        assert result["rows"][split] == len(own)
-        np.testing.assert_array_equal(packed.view("f4")[:, shards.layout.inputs], shards.statistics.transform(own))
-        np.testing.assert_array_equal(packed[:, shards.layout.ids], shards.statistics.ids(own))
-        np.testing.assert_array_equal(packed.view("f4")[:, shards.layout.LABEL], own["clicked"])
+        assert result["rows"][split] == len(expected)
+        blocks = shards.layout.blocks_of(packed)
+        np.testing.assert_array_equal(blocks["inputs"], shards.statistics.transform(expected))
+        np.testing.assert_array_equal(blocks["ids"], shards.statistics.ids(expected))
+        np.testing.assert_array_equal(packed.view("f4")[:, shards.layout.LABEL], expected["clicked"])
 
 
 def test_a_file_of_negatives_and_one_of_positives_give_mixed_batches(tmp_path, monkeypatch):
@@ -47,12 +49,12 @@ def test_a_file_of_negatives_and_one_of_positives_give_mixed_batches(tmp_path, m
     shards = Shards.open(run_job("shards", write_config(tmp_path, source="t"))["table"])
 
     for seed in (None, [0, 1]):
-        batches = Pass.plan(shards, "train", 200, 0, 1, seed).batches(load_reader("arrow"))
+        batches = Epoch.plan(shards, "train", 200, 0, 1, seed).batches(load_reader("arrow"))
         rates = [batch.view("f4")[:, shards.layout.LABEL].mean() for batch in batches]
         np.testing.assert_allclose(rates, [0.5] * 20, atol=0.15)
 
 
-def test_a_key_has_one_side_in_any_partitioning(spark, tmp_path):
+def test_a_key_has_one_split_in_any_partitioning(spark, tmp_path):
     rows = spark.range(3000).selectExpr("id % 1000 as x", "id % 2 as y")
     found = []
     for partitions in (1, 7):

@@ -12,9 +12,10 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from fieldwise import Statistics
-from fieldwise.shards.table import SPLITS, Shards, read_sample
+from fieldwise.data.split import SPLITS
+from fieldwise.shards.table import Shards, read_sample
 from pipelines import shards as shard_writer
-from pipelines import statistics
+from pipelines import tallies
 from tests.helpers import QUICK_JAVA, ROOT, by_split, command, packed_rows, read_delta, run_job, write_config
 
 
@@ -26,6 +27,7 @@ def with_spark_home(folder):
     return os.environ | {"SPARK_HOME": str(folder)}
 
 
+@pytest.mark.slow
 def test_summaries_and_vocabularies_may_exceed_sparks_limits_on_several_processes(tmp_path):
     """Each task's summaries take 12 MB, and the vocabularies 13 MB."""
     generator, size = np.random.default_rng(0), 8000
@@ -56,7 +58,7 @@ def test_summaries_and_vocabularies_may_exceed_sparks_limits_on_several_processe
 def test_a_wide_table_gives_the_same_statistics_in_two_scans(spark, tmp_path, monkeypatch):
     keys = {"source": click_log(500, numeric=3, categorical=2), "label": "clicked", "numeric": ["n*"]}
     in_one = run_job("stats", write_config(tmp_path / "one", **keys, categorical=["c?"]))
-    monkeypatch.setattr(statistics, "MAX_CACHED_SUMMARIES", 2)
+    monkeypatch.setattr(tallies, "MAX_CACHED_SUMMARIES", 2)
 
     in_two = run_job("stats", write_config(tmp_path / "two", **keys, categorical=["c?"]))
 
@@ -90,7 +92,7 @@ def test_every_split_has_a_random_sample_with_few_groups_and_few_kept_rows(spark
         raw, packed = read_sample(shards, split)
         assert min(shards.rows[split], 60) <= len(raw) <= 140
         assert len(raw["shop"].unique()) >= 12
-        np.testing.assert_array_equal(shards.layout.inputs_and_ids(packed)[0], shards.statistics.transform(raw))
+        np.testing.assert_array_equal(shards.layout.blocks_of(packed)["inputs"], shards.statistics.transform(raw))
         assert set(map(bytes, packed)) <= set(map(bytes, packed_rows(shards.table, split)))
 
 
@@ -108,5 +110,5 @@ def test_a_group_larger_than_a_file_is_cut_into_files_and_stays_together(spark, 
     valid, packed = by_split(rows)["valid"], packed_rows(shards.table, "valid")
     assert max(group.bytes for group in shards.row_groups("valid")) <= 2 * 4000 < packed.nbytes / 3
     assert np.count_nonzero(np.diff(shards.layout.groups(packed))) + 1 == 7
-    assert sorted(shards.layout.inputs_and_ids(packed)[0][:, 0]) == sorted(shards.statistics.transform(valid)[:, 0])
+    assert sorted(shards.layout.blocks_of(packed)["inputs"][:, 0]) == sorted(shards.statistics.transform(valid)[:, 0])
     assert len(read_delta(shards.table)) == len(rows)

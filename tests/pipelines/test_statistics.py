@@ -1,28 +1,38 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fieldwise.data.kinds.base import PlannedField, Tally
+from fieldwise.data.kinds.categorical.counting import count_tokens
+from fieldwise.stats.origin import Origin
 
 from benchmarks.synthetic import click_log, write_click_log
 from fieldwise import InputError, Statistics
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.data.split import Split
+from fieldwise.stats.summary import Summary
 from pipelines.sources import parquet_files
-from pipelines.sources.source import SparkRows
+from pipelines.sources.spark_rows import SparkRows
 from pipelines.spark import scan
 from pipelines.statistics import fit_statistics
+from pipelines.tallies import merged_summaries, merged_tallies, scan_tallies
 from tests.helpers import by_split, read_delta, run_job, snapshot_of, write_config
 
 pytestmark = pytest.mark.usefixtures("spark")
 
 
-def fit_frame(frame, **keys):
+def config_with(**keys):
     base = {"source": {"path": "p"}, "label": "y", "numeric": ["x"], "split": {"column": "split"}, "output": "o"}
-    config = Config.model_validate(base | keys)
+    return Config.model_validate(base | keys)
+
+
+def fit_frame(frame, **keys):
+    config = config_with(**keys)
     fields = config.plan_fields(frame.columns)
-    return fit_statistics(SparkRows(frame), fields, config.target, Split.of(config, frame.columns), {})
+    return fit_statistics(SparkRows(frame), fields, config.task, Split.of(config, frame.columns), Origin())
 
 
 def test_the_job_stores_a_delta_table_and_json_and_a_rerun_changes_nothing(tmp_path):
@@ -61,6 +71,30 @@ def test_held_out_rows_move_no_statistic_and_no_vocabulary(spark):
     assert fits[1].rows == {"train": 3, "valid": 5, "test": 1}
 
 
+def test_the_scan_tallies_a_kind_of_field_that_it_does_not_know(spark):
+    class PlannedPowers(PlannedField):
+        summary_count = 2
+        counts_tokens = True
+        fit = None
+
+        def tally(self, column, rows, positives):
+            values = column.to_numpy()[rows].astype(float)
+            return Tally([Summary.of(values), Summary.of(values**2)], count_tokens(column.take(rows), self.name))
+
+    frame = spark.range(4, numPartitions=2).selectExpr("id as x", "int(id / 3) * 2 + 1 as p", "'a' as c", "0 as y")
+    config = config_with(categorical=["c"], statistics={"min_count": 1})
+    plan = config.plan_fields(frame.columns)
+    plan = replace(plan, fields=(PlannedPowers("p"), *plan.fields))
+
+    with scan_tallies(SparkRows(frame), plan, config.task, split=None) as records:
+        tallies = merged_tallies(records, plan, merged_summaries(records, plan))
+
+    means = {name: [summary.mean for summary in tally.summaries] for name, tally in tallies.items()}
+    assert means == {"p": [1.5, 3], "x": [1.5], "c": []}
+    assert tallies["p"].tokens.sort_by("token").to_pydict() == {"token": ["1", "3"], "count": [3, 1]}
+    assert tallies["c"].tokens.to_pydict() == {"token": ["a"], "count": [4]}
+
+
 @pytest.mark.parametrize("partitions", [1, 7, 64])
 def test_sorted_rows_keep_the_rank_error_in_any_partitioning(spark, partitions):
     frame = spark.range(1, 10_001, numPartitions=partitions).selectExpr("id as x", "id % 2 as y", "'train' as split")
@@ -68,7 +102,7 @@ def test_sorted_rows_keep_the_rank_error_in_any_partitioning(spark, partitions):
     field = fit_frame(frame).statistics["x"]
 
     np.testing.assert_allclose(field.edges(64), np.linspace(0, 10_000, 65), atol=10)
-    assert field.describe()["rank_error"] <= 0.001
+    assert field.description().rank_error <= 0.001
     assert (field.mean, field.std**2) == pytest.approx((5000.5, (10_000**2 - 1) / 12), rel=1e-12)
 
 

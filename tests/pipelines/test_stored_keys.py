@@ -12,7 +12,8 @@ from fieldwise.data.window import Window
 from fieldwise.store import storage
 from pipelines.days import RowsOfDays, list_days
 from pipelines.sources.parquet_files import ParquetFiles
-from pipelines.sources.source import SparkRows, stored_schema
+from pipelines.sources.source import stored_schema
+from pipelines.sources.spark_rows import SparkRows
 from tests.sources import EVERY_ROW, numbered, opened, pinned, scanned
 
 PLAIN = numbered(x=[1.5], ts=np.array(["2026-03-08"], "M8[ns]"))
