@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from fieldwise.stats.origin import Origin
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -17,6 +16,7 @@ from benchmarks.timing import print_table, race, size_arguments
 from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SparkSettings
 from fieldwise.data.split import Split
+from fieldwise.stats.origin import Origin
 from jobs.commands.stats import ensure_stats
 from jobs.workspace import Workspace
 from pipelines.spark.session import start_spark

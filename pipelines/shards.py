@@ -16,11 +16,11 @@ from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
-from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 from pyspark.sql import SparkSession
 
 from fieldwise.config.run_config import Config
 from fieldwise.data.hashing import to_unit
+from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 from fieldwise.data.split import SPLITS, Split
 from fieldwise.errors import FieldwiseError
 from fieldwise.shards.files import ShardFile, write_shard_file

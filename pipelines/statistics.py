@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow.parquet as pq
-from fieldwise.stats.origin import Origin
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -12,6 +11,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from fieldwise.data.field_plan import FieldPlan
 from fieldwise.data.split import SPLITS, TRAIN, Split
 from fieldwise.data.tasks import Task
+from fieldwise.stats.origin import Origin
 from fieldwise.stats.statistics import Statistics
 from fieldwise.store import storage
 from pipelines.spark.quoting import hadoop_path, literal_path

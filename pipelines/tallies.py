@@ -11,12 +11,12 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from fieldwise.data.kinds.base import PlannedField, Tally
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from fieldwise.data.field_plan import FieldPlan
+from fieldwise.data.kinds.base import PlannedField, Tally
 from fieldwise.data.split import TRAIN, Split
 from fieldwise.data.tasks import Task
 from fieldwise.stats.summary import Summary

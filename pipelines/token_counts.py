@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-from fieldwise.data.kinds.categorical.counting import TOKEN_COUNTS, count_tokens
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from fieldwise.data.kinds.categorical.counting import TOKEN_COUNTS, count_tokens
 from pipelines.spark.gather import gather
 from pipelines.spark.scan import Batches, Table
 

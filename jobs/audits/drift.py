@@ -43,7 +43,7 @@ def check_drift(
 
     def make_reader() -> "ColumnReader":
         # The statistics may be too large to send with a task, so each worker loads them from the bundle.
-        return partial(drift_values, bundle_on_workers.load().statistics, hashed=readers)
+        return partial(drift_values, bundle_on_workers.load().statistics, readers=readers)
 
     summaries = summarise_columns(table, fields, stats.read_as_numbers, make_reader, period)
     drifts = drift_by_field(stats, summaries, settings, samples, table.columns)

@@ -5,14 +5,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from fieldwise.data.kinds.base import PlannedField, Tally
-from fieldwise.data.kinds.categorical.counting import count_tokens
-from fieldwise.stats.origin import Origin
 
 from benchmarks.synthetic import click_log, write_click_log
 from fieldwise import InputError, Statistics
 from fieldwise.config.run_config import Config
+from fieldwise.data.kinds.base import PlannedField, Tally
+from fieldwise.data.kinds.categorical.counting import count_tokens
 from fieldwise.data.split import Split
+from fieldwise.stats.origin import Origin
 from fieldwise.stats.summary import Summary
 from pipelines.sources import parquet_files
 from pipelines.sources.spark_rows import SparkRows
