@@ -25,10 +25,11 @@ PEER, OURS = "rtdl's encoder with its data on the device", "Fieldwise, from shar
 
 def peer_epoch(model: nn.Module, optimizer: torch.optim.Optimizer, scores: Tensor, labels: Tensor) -> float:
     losses = []
-    for z, y in zip(*(own.chunk(math.ceil(len(labels) / BATCH)) for own in (scores, labels)), strict=True):
+    steps = math.ceil(len(labels) / BATCH)
+    for z, y in zip(scores.chunk(steps), labels.chunk(steps), strict=True):
         optimizer.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, z.is_cuda):
-            logits = model(z, z[:, :0])
+            logits = model({"inputs": z, "ids": z[:, :0]}).logits[0]
         losses.append(nn.functional.binary_cross_entropy_with_logits(logits[:, 0], y))
         losses[-1].backward()
         optimizer.step()
@@ -51,7 +52,7 @@ def main() -> None:
         peer = with_rtdl_encoder(learner.model).to(device)
         optimizer = torch.optim.AdamW(peer.parameters(), train.learning_rate, weight_decay=0, fused=True)
         columns = (shards.statistics.standardize(rows), rows["clicked"].to_numpy().astype(np.float32))
-        scores, labels = (torch.from_numpy(own).to(device) for own in columns)
+        scores, labels = (torch.from_numpy(column).to(device) for column in columns)
 
         def ours() -> float:
             (stretch,) = trainer.train_epoch(learner, len(wait_shares) + 1)

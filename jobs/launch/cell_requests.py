@@ -4,10 +4,11 @@ A request holds its runs as JSON, and imports the training code only when it is 
 therefore pass it on to a worker without loading torch.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from jobs.launch.run_encoding import decode_run, encode_run
 
 if TYPE_CHECKING:
     from training.runs import Run
@@ -20,7 +21,7 @@ class TrainingRequest:
     def carry_out(self) -> None:
         from training.comparison.cell import train_cell
 
-        train_cell(_decode(self.run_json))
+        train_cell(decode_run(self.run_json))
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class TimingRequest:
     def carry_out(self) -> None:
         from training.comparison.costs import measure_costs
 
-        runs = {label: _decode(run_json) for label, run_json in self.run_json_by_label.items()}
+        runs = {label: decode_run(run_json) for label, run_json in self.run_json_by_label.items()}
         measure_costs(runs, self.rows)
 
 
@@ -40,19 +41,9 @@ CellRequest = TrainingRequest | TimingRequest
 
 def training_request(run: "Run") -> CellRequest:
     """Ask for one cell to be trained and its figures to be stored."""
-    return TrainingRequest(_encode(run))
+    return TrainingRequest(encode_run(run))
 
 
 def timing_request(runs: Mapping[str, "Run"], rows: int) -> CellRequest:
     """Ask for the costs of these models to be measured and stored. Latency is measured on `rows` rows."""
-    return TimingRequest({label: _encode(run) for label, run in runs.items()}, rows)
-
-
-def _encode(run: "Run") -> str:
-    return json.dumps(run.to_json())
-
-
-def _decode(run_json: str) -> "Run":
-    from training.runs import Run
-
-    return Run.from_json(json.loads(run_json))
+    return TimingRequest({label: encode_run(run) for label, run in runs.items()}, rows)

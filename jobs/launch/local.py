@@ -1,6 +1,5 @@
 """Run the ranks on this machine, over the loopback address, and end them all when one fails."""
 
-import json
 import os
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from fieldwise.config.settings import TrainSettings
 from fieldwise.errors import FieldwiseError, InputError
 from jobs.launch.children import child_environment, describe_kill, module_command
 from jobs.launch.rank import RUN_FILE, STOPPED_EARLY, reported_failure
+from jobs.launch.run_encoding import encode_run
 from training.data.readers import load_reader
 from training.engines import start_engine
 from training.engines.ddp import INIT_METHOD_VARIABLE
@@ -45,7 +45,7 @@ def launch_ranks(run: Run) -> None:
         train_rank(run, start_engine(train))
         return
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, RUN_FILE).write_text(json.dumps(run.to_json()), encoding="utf-8")
+        Path(folder, RUN_FILE).write_text(encode_run(run), encoding="utf-8")
         exit_codes = run_ranks(module_command("jobs.launch.rank", folder), train.engine, train.workers)
         if any(exit_codes):
             raise _first_failure(folder, exit_codes)

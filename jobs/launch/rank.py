@@ -10,10 +10,11 @@ from pathlib import Path
 from fieldwise.errors import ErrorReport, FieldwiseError, as_fieldwise_error
 from fieldwise.host import claim_process
 from fieldwise.store import storage
+from jobs.launch.run_encoding import decode_run
 from jobs.logs import log_progress
 from training.engines import start_engine
 from training.loop.watchdog import Watchdog
-from training.runs import Run, train_rank
+from training.runs import train_rank
 
 JOIN_SECONDS = 300  # ranks start together, so one that has not come by then never will
 RUN_FILE = "run.json"
@@ -26,7 +27,7 @@ def run_rank(run_json: str, failure_folder: str) -> None:
     claim_process()
     log_progress()
     try:
-        run = Run.from_json(json.loads(run_json))
+        run = decode_run(run_json)
         with Watchdog(JOIN_SECONDS):
             engine = start_engine(run.train)
         train_rank(run, engine)

@@ -1,7 +1,6 @@
 """Run the ranks as Spark tasks, on as many hosts as Spark gives them: Horovod on Spark, or TorchDistributor."""
 
 import ipaddress
-import json
 import logging
 import socket
 import sys
@@ -15,8 +14,9 @@ from fieldwise.errors import FieldwiseError, InputError
 from fieldwise.store import layout, storage
 from jobs.launch.probe import probe_executors
 from jobs.launch.rank import STOPPED_EARLY, reported_failure
+from jobs.launch.run_encoding import encode_run
 from jobs.launch.spark_gpus import on_assigned_gpus
-from pipelines.spark.session import root_cause
+from pipelines.spark.errors import root_cause
 from training.runs import Run
 
 MIN_START_SECONDS = 120  # for Spark to start all of Horovod's tasks
@@ -99,7 +99,7 @@ def _rank_function(run: Run, failure_folder: str, interface: str | None, import_
     Both launchers start a bare Python, which cannot yet import what `--py-files` sent. So this is a nested function,
     which is pickled by value, and it holds only text and imports Fieldwise last.
     """
-    run_json = json.dumps(run.to_json())
+    run_json = encode_run(run)
 
     def work() -> None:
         import glob

@@ -55,7 +55,7 @@ def kill_rank_one_on_the_way(engine):
 if __name__ == "__main__":
     name, folder, part = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
     engine = start_engine(TrainSettings(engine=name, device="cpu"))
-    result, saved = folder / f"{name}-{part}-{engine.rank}.json", str(folder / f"{name}.npz")
+    result, saved = folder / f"{name}-{part}-{engine.rank}.json", str(folder / f"{name}.safetensors")
     checkpoint.TRAINING_PER_SAVE = 0
     trained = trainer(folder, engine, True).fit(model(0.2), saved if part == "resumed" else None)
     found = {"weights": weights_of(trained.model), "rows": trained.speed.rows}

@@ -16,7 +16,8 @@ from training.data.batches import Epoch
 from training.data.padding import Batch
 from training.data.readers import load_reader
 from training.engines import start_engine
-from training.evaluation.metrics import Metrics, ScoredRows
+from training.evaluation.accumulator import ScoredRows
+from training.evaluation.binary_metrics import BinaryAccumulator
 from training.loop.fit import Trainer
 from training.loop.learner import Learner
 from training.loop.optimizer import MOMENTUM, SQUARES_DECAY
@@ -82,7 +83,7 @@ def training(engine, folder):
             Shards.open(folder / "shards"), TrainSettings(epochs=2, batch_size=100), engine, load_reader(reader)
         )
         trained = trainer.fit(ModelSettings.model_validate(SMALL))
-        found[reader] = {"weights": weights_of(trained.model), "metrics": trained.metrics}
+        found[reader] = {"weights": weights_of(trained.model), "metrics": trained.evaluation.to_document()}
     return found
 
 
@@ -99,8 +100,9 @@ def uneven_row_groups(engine, folder):
 
         def record(module, arguments, seen=seen, loaded=loaded):
             if isinstance(module, ClickModel):
-                seen["sizes"].append(len(arguments[0]))
-                seen["train" if module.training else "eval"] += arguments[0][loaded[-1].is_real].flatten().tolist()
+                inputs = arguments[0]["inputs"]
+                seen["sizes"].append(len(inputs))
+                seen["train" if module.training else "eval"] += inputs[loaded[-1].is_real].flatten().tolist()
 
         with torch.nn.modules.module.register_module_forward_pre_hook(record), mock.patch.object(Batch, "load", load):
             trainer = Trainer(shards, TrainSettings(epochs=1, batch_size=3), engine, load_reader(reader))
@@ -135,13 +137,13 @@ def as_scored(logits, labels, weights=None, slice_ids=None, groups=None):
 
 
 def metrics(engine, folder):
-    split_auc = Metrics({}, grouped=False)
+    split_auc = BinaryAccumulator({}, grouped=False)
     probabilities = np.array([[0.1, 0.2], [0.8, 0.9], [], []][engine.rank])
     split_auc.add(as_scored(np.log(probabilities / (1 - probabilities)), np.arange(len(probabilities))))
-    detailed = Metrics({"site": ["a", "b", "c"]}, grouped=True)
+    detailed = BinaryAccumulator({"site": ["a", "b", "c"]}, grouped=True)
     for part in np.array_split(np.array_split(np.arange(3000), engine.size)[engine.rank], 7):
         detailed.add(as_scored(*(column[part] for column in metric_rows())))
-    return {"split_auc": split_auc.result(engine)["auc"], "detailed": detailed.result(engine)}
+    return {"split_auc": split_auc.result(engine).auc, "detailed": detailed.result(engine).to_document()}
 
 
 def run_all(engine, folder):

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from fieldwise.shards.layout import RowLayout
-from training.data.real_rows import ignoring_padding  # noqa: F401  # TRANSITIONAL
 
 PADDING_WEIGHT = -1.0  # no real row has this weight, so a batch itself says which of its rows are padding
 
@@ -44,19 +43,6 @@ class Batch:
         if name in self._float_blocks:
             return self._floats[:, span].contiguous()  # as the encoders' kernels need it
         return self.words[:, span]
-
-    @property
-    def inputs(self) -> Tensor:  # TRANSITIONAL
-        return self.block("inputs")
-
-    @property
-    def ids(self) -> Tensor:  # TRANSITIONAL
-        return self.block("ids")
-
-    @property
-    def labels(self) -> Tensor:
-        """The main task's labels."""
-        return self._floats[:, self.layout.LABEL]
 
     @property
     def task_labels(self) -> Tensor:

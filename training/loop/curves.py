@@ -2,7 +2,6 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from fieldwise.host import environment_defaults
 from fieldwise.store import storage
@@ -12,12 +11,11 @@ with environment_defaults({"CRC32C_SW_MODE": "auto"}):  # the import would set t
     from tensorboardX import SummaryWriter
 
 
-def write_validation(folder: str, number: int, validation: Validation | Any) -> None:
+def write_validation(folder: str, number: int, validation: Validation) -> None:
     """Write the points of one validation, which is the run's `number`-th.
 
     Each gets a file, because an object store cannot append, and a resumed run must replace a point, not repeat it.
     """
-    validation = Validation.model_validate(validation)  # TRANSITIONAL
     with tempfile.TemporaryDirectory() as scratch:
         with SummaryWriter(scratch) as writer:
             writer.add_scalar("train/logloss", validation.train_logloss, number)

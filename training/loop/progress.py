@@ -33,9 +33,6 @@ class Speed:
     def throughput(self) -> TrainingSpeed:
         return TrainingSpeed(rows_per_second=self.rows / self.seconds, data_wait_share=self.waited / self.seconds)
 
-    def describe(self) -> dict[str, float]:  # TRANSITIONAL
-        return self.throughput().to_document()
-
     def __str__(self) -> str:
         throughput = self.throughput()
         return (

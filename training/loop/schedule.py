@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 from fieldwise.config.settings import TrainSettings
-from training import manifest
+from training.manifest import Validation
 
 # By default, an epoch has several validations only if there are this many steps and rows between them.
 MIN_STEPS_BETWEEN_VALIDATIONS = 2000
@@ -25,18 +25,11 @@ MIN_PATIENCE_STEPS = 200  # a few dozen steps show nothing yet
 PATIENCE_VALIDATIONS = 3  # if an epoch has several
 
 
-class Validation(TypedDict):  # TRANSITIONAL
-    epoch: float
-    train_logloss: float
-    valid_auc: float
-    valid_logloss: float
-
-
 History = Sequence[Any]  # TRANSITIONAL
 
 
-def _typed(history: History) -> list[manifest.Validation]:  # TRANSITIONAL
-    return [manifest.Validation.model_construct(**dict(validation)) for validation in history]
+def _typed(history: History) -> list[Validation]:  # TRANSITIONAL
+    return [Validation.model_construct(**dict(validation)) for validation in history]
 
 
 @dataclass(frozen=True)
@@ -121,6 +114,6 @@ def epochs_without_gain(history: History) -> int:
     return count
 
 
-def _quality(validation: manifest.Validation) -> tuple[float, float]:
+def _quality(validation: Validation) -> tuple[float, float]:
     """AUC decides. Log loss breaks ties, because it still improves once the ranking is perfect."""
     return validation.valid_auc, -validation.valid_logloss
