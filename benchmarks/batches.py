@@ -20,7 +20,7 @@ from jobs.commands.shards import ensure_shard_table
 from jobs.workspace import Workspace
 from training.data.batches import Epoch
 from training.data.readers import load_reader
-from training.data.readers.petastorm_adapter import petastorm
+from training.data.readers.petastorm import petastorm
 
 BATCH = 4096
 
