@@ -1,8 +1,10 @@
 """Run a suite on a small table, and keep the project, which a data team can open in its own Great Expectations."""
 
 import html
+import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 from typing import Any
@@ -77,7 +79,7 @@ def run_checkpoint(name: str, table: pa.Table, expectations: Sequence[Expectatio
     Data Docs identify a row by the table's first column.
     """
     frame = _to_frame(table)
-    with without_analytics(), tempfile.TemporaryDirectory() as project:
+    with without_analytics(), _temporary_project() as project:
         checkpoint = _make_checkpoint(project, name, expectations, index_columns=[_ROW_NUMBER, table.column_names[0]])
         (validation,) = checkpoint.run({"dataframe": frame}).run_results.values()
         frame.to_parquet(Path(project, TABLE))
@@ -87,6 +89,19 @@ def run_checkpoint(name: str, table: pa.Table, expectations: Sequence[Expectatio
         for outcome in validation.results
         if not outcome.success
     ]
+
+
+@contextmanager
+def _temporary_project() -> Iterator[str]:
+    """Yield a folder for a project. Great Expectations adds its plugins to `sys.path`, which is undone at the end."""
+    with tempfile.TemporaryDirectory() as temporary:
+        project = str(Path(temporary).resolve())  # as Great Expectations spells it
+        try:
+            yield project
+        finally:
+            for entry in [entry for entry in sys.path if str(entry).startswith(project)]:
+                sys.path.remove(entry)
+                sys.path_importer_cache.pop(entry, None)
 
 
 def _to_frame(table: pa.Table) -> Any:

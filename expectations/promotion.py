@@ -9,7 +9,7 @@ from fieldwise.config.settings import GateSettings
 from fieldwise.data.tasks import Metrics
 from fieldwise.gates.comparison import LEVEL, METRICS, Comparison
 from fieldwise.gates.paired import Difference
-from fieldwise.gates.shortfall import given_limit, open_shortfall
+from fieldwise.gates.shortfall import given_limit, loss_of, open_shortfall
 from fieldwise.shards.table import Shards
 from fieldwise.store.releases import Release
 from fieldwise.store.verdicts import Verdict
@@ -113,7 +113,7 @@ def judge_candidate(
         if earlier and shortfall.since in earlier:
             limits.append(_loss_limit(earlier[shortfall.since], metric, user_limit, f"release {shortfall.since}"))
         else:
-            total = comparison.loss(metric) + Difference(shortfall.value, shortfall.variance)
+            total = comparison.loss(metric) + loss_of(shortfall)
             limits.append(_total_loss_limit(total, metric, user_limit, shortfall.since))
     if current.valid_auc > 1 - REVERSED_AUC:
         limits.append(_inverted_label_limit(comparison, current))

@@ -26,7 +26,8 @@ from fieldwise.config.settings import (
     validated,
 )
 from fieldwise.data.columns import require_columns
-from fieldwise.data.field_plan import FieldPlan, plan_fields
+from fieldwise.data.field_plan import FieldPlan
+from fieldwise.data.kinds.registry import KINDS
 from fieldwise.data.label import Label
 from fieldwise.data.tasks import BinaryTask, Task
 from fieldwise.errors import InputError
@@ -139,10 +140,10 @@ class Config(Section):
         role_columns = self._role_columns()
         for key, names in (role_columns | self._metric_columns()).items():
             require_columns(names, columns, f"the source, as `{key}` needs")
-        return plan_fields(
+        patterns = {kind.name: getattr(self, kind.name) for kind in KINDS}  # each kind has a key of its name
+        return FieldPlan.of(
             columns,
-            self.numeric,
-            self.categorical,
+            patterns,
             self.statistics,
             barred={"label": self.label, "split column": self.split.column},
             markers=self.source.options.missing,

@@ -1,31 +1,35 @@
-"""Export a release's bundle again if it is damaged. The model is the same, so the release keeps its place."""
+"""Export a release's bundle again if it is damaged. The model is the same, so the release keeps its number."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
 
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.config.settings import ExportSettings, TabulateSettings
 from fieldwise.errors import DamagedError, InputError
-from fieldwise.serving.bundle import FORMAT_VERSION, Bundle
+from fieldwise.serving.bundle import Bundle, BundleManifest
+from fieldwise.store import layout
+from fieldwise.store.manifests import read_manifest
 from fieldwise.store.releases import Release, Releases, change_releases, current_of, read_releases
-from fieldwise.store.stages import read_manifest, relative, resolve
+from jobs.audits.parity import ensure_parity_audit
 
 log = logging.getLogger(__name__)
 
 
 def repair_current(config: Config) -> None:
-    """If that cannot be done, the job goes on: it may yet publish a model that is whole."""
-    if current := current_of(read_releases(config.output)):
-        try:
-            ensure_whole_bundle(config.output, current)
-        except DamagedError as damage:
-            log.warning("%s", damage)
+    """Repair the current release's bundle. If that fails, only warn, since the job may still publish a whole one."""
+    current = current_of(read_releases(config.output))
+    if current is None:
+        return
+    try:
+        ensure_whole_bundle(config.output, current)
+    except DamagedError as damage:
+        log.warning("%s", damage)
 
 
 def ensure_whole_bundle(output: str, release: Release) -> None:
+    """Give the release a new bundle if its own is damaged. Raise DamagedError if none can be exported."""
     try:
-        Bundle.read(resolve(output, release.bundle))
+        Bundle.read(layout.resolve(output, release.bundle))
     except DamagedError as damage:
         log.warning("The bundle of release %d is exported again. %s", release.number, damage)
         try:
@@ -37,32 +41,36 @@ def ensure_whole_bundle(output: str, release: Release) -> None:
             ) from obstacle
 
 
-def _exported_with(bundle: str) -> ExportSettings:
-    """Not today's settings, which have passed no gate. If the bundle no longer tells, the exact model is served."""
-    with suppress(InputError):
-        if tabulation := read_manifest(bundle, FORMAT_VERSION)["tabulation"]:
-            settings = TabulateSettings(points=tabulation["points"], tolerance=tabulation["tolerance"])
-            return ExportSettings(tabulate=settings)
-    return ExportSettings()
+def _export_again(output: str, damaged: Release) -> None:
+    """Export and audit a new bundle, and point the release at it."""
+    from jobs.commands.export import ensure_bundle  # TRANSITIONAL
+    from training.stored_model import StoredModel  # loads torch
+
+    model = StoredModel(output, layout.resolve(output, damaged.model))
+    bundle = ensure_bundle(model, _original_settings(layout.resolve(output, damaged.bundle)))
+    audit = ensure_parity_audit(output, bundle)
+    if not audit.passed:
+        raise InputError(f"The new bundle fails its audit; see {audit.report}.")
+
+    def repaired(release: Release) -> Release:
+        if release.number != damaged.number or release.bundle != damaged.bundle:  # another job may have been quicker
+            return release
+        return replace(
+            release, bundle=layout.relative(output, bundle.folder), report=layout.relative(output, audit.report)
+        )
+
+    def repair_all(releases: Releases) -> Releases:
+        return [repaired(release) for release in releases]
+
+    change_releases(output, repair_all)
 
 
-def _export_again(output: str, release: Release) -> None:
-    from jobs.commands.audit import audit_bundle
-    from jobs.commands.export import ensure_bundle
-    from training.runs import StoredModel
-
-    settings = _exported_with(resolve(output, release.bundle))
-    bundle = ensure_bundle(StoredModel(output, resolve(output, release.model)), settings)
-    verdict = audit_bundle(output, bundle, reuse=True)
-    if not verdict["passed"]:
-        raise InputError(f"The new bundle fails its audit; see {verdict['report']}.")
-
-    def point_at_new_bundle(releases: Releases) -> Releases:
-        return [
-            replace(row, bundle=relative(output, bundle.folder), report=relative(output, verdict["report"]))
-            if (row.number, row.bundle) == (release.number, release.bundle)
-            else row
-            for row in releases
-        ]
-
-    change_releases(output, point_at_new_bundle)
+def _original_settings(bundle_folder: str) -> ExportSettings:
+    """Return the settings that the bundle was exported with. The config's may differ, and have passed no gate."""
+    try:
+        tabulation = read_manifest(bundle_folder, BundleManifest).tabulation
+    except InputError:  # the manifest is damaged too, so the exact model is served
+        tabulation = None
+    if tabulation is None:
+        return ExportSettings()
+    return ExportSettings(tabulate=TabulateSettings(points=tabulation.points, tolerance=tabulation.tolerance))

@@ -1,5 +1,7 @@
 """The limits of the gates after training, on figures worked out by hand."""
 
+import os
+import sys
 from dataclasses import replace
 
 import pytest
@@ -101,3 +103,12 @@ def test_beating_a_model_that_now_ranks_backwards_is_no_gain(tmp_path):
     assert (
         "label is inverted" in judge_candidate(inverted, CURRENT, GateSettings(), str(tmp_path)).causes["(promotion)"]
     )
+
+
+def test_a_checkpoint_leaves_the_process_as_it_was(tmp_path):
+    before = (list(sys.path), dict(os.environ))
+
+    judge_calibration(Metrics(rows=ROWS, predicted_over_observed=1.0), shards_with(), 1.75, str(tmp_path))
+
+    assert (sys.path, os.environ) == before
+    assert sys.modules.get("pyspark.sql.connect", "not imported") is not None

@@ -15,19 +15,19 @@ from deltalake import write_deltalake
 
 from encoders import ENCODERS
 from fieldwise import Scorer
-from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.store.stages import relative
+from fieldwise.config.settings import ModelSettings
+from fieldwise.store.layout import relative
 from tests.dirty import shaken
 from tests.helpers import run_job, write_config
 from tests.jobs.test_daily import day_of_clicks
 from training.data.readers import load_reader
 from training.engines import start_engine
-from training.export.reference import probabilities
+from training.export.reference import predictions
 from training.loop.fit import Trainer
 from training.model.backbones import BACKBONES
 from training.model.click_model import ClickModel, resolve_settings
 from training.model.tensors import save_tensors
-from training.runs import StoredModel
+from training.stored_model import StoredModel
 
 SCRATCH = Path("/tmp/fieldwise-formats")  # statistics record where their source was
 SETTINGS = {
@@ -48,10 +48,15 @@ ROWS = {
 }
 
 
+def append_day(table, day, rows):
+    clicks = day_of_clicks(day, rows=rows).append_column("user", pa.array(np.arange(rows) % 11))
+    write_deltalake(table, clicks, mode="append")
+
+
 def train_with_checkpoint(model, checkpoint, epochs):
-    train = TrainSettings.model_validate(model.manifest["train"] | {"epochs": epochs})
+    train = model.manifest.train.model_copy(update={"epochs": epochs})
     trainer = Trainer(model.shards, train, start_engine(train), load_reader("arrow"))
-    return trainer.fit(ModelSettings.model_validate(model.manifest["model"]), str(checkpoint))
+    return trainer.fit(ModelSettings.model_validate(model.manifest.to_document()["model"]), str(checkpoint))
 
 
 def store_parts(folder, stats):
@@ -63,20 +68,20 @@ def store_parts(folder, stats):
         given = {"encoder": encoder, "backbone": {"name": backbone, "hidden": [4], **small}, "dim": 2}
         settings = resolve_settings(ModelSettings.model_validate(given))
         model = shaken(ClickModel(stats, ModelSettings.model_validate(settings))).eval()
-        save_tensors(f"{folder}/parts/{encoder}.npz", model.state_dict())
-        scores = probabilities(model, stats.transform(ROWS), stats.ids(ROWS))
-        yield {"weights": f"parts/{encoder}.npz", "settings": settings, "scores": scores.tolist()}
+        save_tensors(f"{folder}/parts/{encoder}.safetensors", model.state_dict())
+        scores = predictions(model, stats.blocks(ROWS))
+        yield {"weights": f"parts/{encoder}.safetensors", "settings": settings, "scores": scores.tolist()}
 
 
 def main(folder):
     config = write_config(SCRATCH, **SETTINGS)
     for day in (2, 3, 4, 5):
-        rows = day_of_clicks(day, rows=150).append_column("user", pa.array(np.arange(150) % 11))
-        write_deltalake(SCRATCH / "clicks", rows, mode="append")
-    result, output = run_job("run", config), SCRATCH / "out"
+        append_day(SCRATCH / "clicks", day, rows=150)
+    result = run_job("run", config)
+    output = SCRATCH / "out"
     shutil.copytree(output, folder / "output", ignore=shutil.ignore_patterns("audits", "tensorboard", "gx", "*.crc"))
     model = StoredModel(str(output), result["model"])
-    train_with_checkpoint(model, folder / "checkpoint.npz", epochs=1)
+    train_with_checkpoint(model, folder / "checkpoint.safetensors", epochs=1)
     expected = {
         "config": json.loads(config.read_text()),
         "model": relative(str(output), result["model"]),
