@@ -56,7 +56,7 @@ def append_day(table, day, rows):
 def train_with_checkpoint(model, checkpoint, epochs):
     train = model.manifest.train.model_copy(update={"epochs": epochs})
     trainer = Trainer(model.shards, train, start_engine(train), load_reader("arrow"))
-    return trainer.fit(ModelSettings.model_validate(model.manifest.to_document()["model"]), str(checkpoint))
+    return trainer.fit(model.manifest.model.to_settings(), str(checkpoint))
 
 
 def store_parts(folder, stats):
