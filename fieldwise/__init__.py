@@ -1,4 +1,4 @@
-"""What Spark, training and serving agree on. Nothing here imports Spark or torch."""
+"""The code that Spark, training and serving share. Nothing here imports Spark or torch."""
 
 import os
 from importlib import import_module
@@ -14,11 +14,15 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "Scorer", "Statistics"]
 
-_HOMES = {"InputError": "errors", "Scorer": "serving.scorer", "Statistics": "stats.statistics"}
+_MODULE_OF = {
+    "InputError": "fieldwise.errors",
+    "Scorer": "fieldwise.serving.scorer",
+    "Statistics": "fieldwise.stats.statistics",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, so that `fieldwise --help` and Spark's workers load only what they use.
-    if name not in _HOMES:
+    """Import a public name on first use, so that `fieldwise --help` and Spark's workers load only what they need."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'fieldwise' has no attribute {name!r}")
-    return getattr(import_module(f"fieldwise.{_HOMES[name]}"), name)
+    return getattr(import_module(_MODULE_OF[name]), name)

@@ -13,7 +13,7 @@ from fieldwise.data.categories import to_text
 from fieldwise.data.columns import Column, Rows, take_columns
 from fieldwise.data.python_values import is_mixed
 from fieldwise.errors import InputError
-from fieldwise.processes import keep_after_fork
+from fieldwise.forks import keep_after_fork
 from fieldwise.serving.bundle import GRAPH, PROBABILITY, Bundle
 from fieldwise.serving.feed import Feeder
 from fieldwise.stats.statistics import Statistics

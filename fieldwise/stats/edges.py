@@ -15,10 +15,13 @@ TREE_LEAF_ROWS = 64
 
 
 def find_edges(summary: Summary, bins: int, rule: EdgeRule, leaf_rows: int = TREE_LEAF_ROWS) -> NDArray[np.float64]:
-    """Strictly increasing edges of up to `bins` bins, from the minimum to the maximum.
+    """Return the strictly increasing edges of up to `bins` bins, from the minimum to the maximum.
 
-    `quantile` is tie-aware, `published` takes plain quantiles and drops duplicates, and `tree` follows the label.
-    A constant field has one edge, and an empty field none.
+    - `quantile` gives a frequent value a bin to itself, and the other bins about equal rows.
+    - `published` takes plain quantiles and drops duplicates.
+    - `tree` takes the splits of a decision tree on the label, with at least `leaf_rows` rows in each bin.
+
+    A constant field has one edge, and a field without values has none.
     """
     if not 1 <= bins <= MAX_BINS:
         raise InputError(f"`bins` is {bins}, but must be from 1 to {MAX_BINS}.")
@@ -27,10 +30,11 @@ def find_edges(summary: Summary, bins: int, rule: EdgeRule, leaf_rows: int = TRE
         return values
     if rule == "published":
         return np.unique(summary.quantiles(np.linspace(0, 1, bins + 1)))
-    before = running_total(summary.counts)
+    rows_before = running_total(summary.counts)
     if rule == "tree":
-        cuts = tree_cuts(before, running_total(summary.positives), bins, leaf_rows)
+        cuts = tree_cuts(rows_before, running_total(summary.positives), bins, leaf_rows)
     else:
-        cuts = balanced_cuts(before, bins)
-    # Halfway between two values, so that a tied value keeps its bin even after rounding to float32.
-    return np.unique(np.concatenate([values[:1], values[cuts - 1] / 2 + values[cuts] / 2, values[-1:]]))
+        cuts = balanced_cuts(rows_before, bins)
+    # Edges lie halfway between two values, so that a tied value keeps its bin even after rounding to float32.
+    inner_edges = values[cuts - 1] / 2 + values[cuts] / 2
+    return np.unique(np.concatenate([values[:1], inner_edges, values[-1:]]))

@@ -1,5 +1,7 @@
-"""Views: the forms in which fields leave preprocessing. `transform` writes them, a service logs them, and the audit
-checks them. Each kind of field declares its own."""
+"""Views: the forms in which a field can leave preprocessing, such as its z-score or its id.
+
+`fieldwise transform` writes them, a service logs them, and the audit checks them. Each kind of field declares its own.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any

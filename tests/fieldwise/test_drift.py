@@ -23,9 +23,8 @@ def test_the_measures_are_those_worked_out_by_hand():
 
     old_shares, new_shares = np.array([0.4, 0.3, 0.1, 0.2]), np.array([0.2, 0.2, 0.2, 0.4])
     psi = ((new_shares - old_shares) * np.log(new_shares / old_shares)).sum()
-    assert [found["x"].value_of(measure) for measure in MEASURES] == pytest.approx(
-        [psi, 1 / 3, 0.2, 1 / 3, 0], abs=1e-3
-    )
+    measures = [found["x"].value_of(measure) for measure in MEASURES]
+    assert measures == pytest.approx([psi, 1 / 3, 0.2, 1 / 3, 0], abs=1e-3)
     assert (found["c"].missing_change, found["c"].unseen_rise) == pytest.approx((0.25, 1 / 3))
     assert list(found) == ["c", "x"]
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fieldwise.stats.edges import find_edges
-from fieldwise.stats.summary import MAX_RANK_ERROR, POINTS, Summary, SummaryTree
+from fieldwise.stats.summary import Summary, SummaryTree
+from fieldwise.stats.thinning import MAX_RANK_ERROR, POINTS
 
 SHAPES = {
     "sorted": lambda random, rows: np.arange(rows, dtype=float),
