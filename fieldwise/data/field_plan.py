@@ -10,7 +10,7 @@ import pyarrow as pa
 from fieldwise.config.settings import StatisticsSettings
 from fieldwise.data.categories import to_text
 from fieldwise.data.columns import require_columns
-from fieldwise.data.kinds.base import FieldKind, PlannedField
+from fieldwise.data.kinds.base import FieldKind, PlannedField, PlanOptions
 from fieldwise.data.kinds.registry import CATEGORICAL, KINDS, NUMERIC
 from fieldwise.data.name_patterns import is_row_number, matching, specificity
 from fieldwise.data.name_patterns import matching_in_order as matching_in_order  # TRANSITIONAL
@@ -35,7 +35,7 @@ class FieldPlan:
     def of(
         cls,
         columns: Sequence[str],
-        entries: Mapping[str, Sequence[str]],
+        entries: Mapping[str, Collection[str]],
         settings: StatisticsSettings,
         barred: Mapping[str, str | None],
         skipped: Collection[str] = (),
@@ -60,7 +60,8 @@ class FieldPlan:
         distinct_markers = sorted(set(marker_tokens) - {""})
         fields: list[PlannedField] = []
         for kind in KINDS:
-            fields += kind.plan(list(claims[kind.name]), settings, distinct_markers)
+            options = PlanOptions(entries.get(kind.name, ()), settings, distinct_markers)
+            fields += kind.plan(list(claims[kind.name]), options)
         return cls(tuple(fields), settings.min_count, settings.max_size)
 
     @property
@@ -102,7 +103,7 @@ def plan_fields(columns: Any, numeric: Any, categorical: Any, *rest: Any, **more
 
 def _claim_columns(
     key: str,
-    patterns: Sequence[str],
+    patterns: Collection[str],
     columns: Sequence[str],
     barred: Mapping[str, str | None],
     skipped: Collection[str],

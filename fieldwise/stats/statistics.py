@@ -1,7 +1,7 @@
 """Statistics of the train rows: fitted once, stored, and shared by training and serving."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -246,9 +246,9 @@ class Statistics:
         return cls.from_files(lambda name: storage.read_bytes(f"{location}/{name}"), location)
 
 
-def _as_names(entries: Sequence[Any]) -> Sequence[str]:
+def _as_names(entries: Collection[Any]) -> Collection[str]:
     """Turn labels into text, since pandas may number columns. A bare name is left for `FieldPlan.of` to refuse."""
-    if isinstance(entries, str):
+    if isinstance(entries, str | Mapping):
         return entries
     return [str(entry) for entry in entries]
 

@@ -80,7 +80,7 @@ class PairKind(FieldKind):
     views = {"pair": pa.list_(pa.float32())}
     block_view = "pair"
 
-    def plan(self, names, settings, markers):
+    def plan(self, names, options):
         return [PlannedPair(name) for name in names]
 
     def load(self, name, description, summaries):

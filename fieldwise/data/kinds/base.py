@@ -11,7 +11,7 @@ serving, the ONNX graph, views, probes and drift.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -118,6 +118,15 @@ class PlannedField(ABC):
         """Finish the fit, given the merged tally of all `rows` train rows."""
 
 
+@dataclass(frozen=True)
+class PlanOptions:
+    """What the config says that a kind may need in order to plan its fields."""
+
+    entries: Collection[str]  # all that is under the kind's key: names and patterns, or a mapping from those to options
+    settings: StatisticsSettings
+    markers: Sequence[str]  # the tokens that mean missing in the source's files
+
+
 class Probes(NamedTuple):
     """Raw values of one field, at which two implementations of its transform are most likely to differ."""
 
@@ -152,10 +161,8 @@ class FieldKind[F: FittedField](ABC):
     # Fitting
 
     @abstractmethod
-    def plan(
-        self, names: Sequence[str], settings: StatisticsSettings, markers: Sequence[str]
-    ) -> Sequence[PlannedField]:
-        """Give each named column its settings. `markers` are the tokens that mean missing in the source's files."""
+    def plan(self, names: Sequence[str], options: PlanOptions) -> Sequence[PlannedField]:
+        """Give its settings to each column that the config's entries have matched."""
 
     def tally_key(self, planned: Sequence[Any]) -> list[Any]:
         """Return the settings that a tally depends on, as parts of the key under which a day's tallies are stored.

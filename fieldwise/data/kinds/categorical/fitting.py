@@ -4,9 +4,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fieldwise.config.settings import StatisticsSettings
 from fieldwise.data.columns import Column
-from fieldwise.data.kinds.base import PlannedField, RowIndices, Tally
+from fieldwise.data.kinds.base import PlannedField, PlanOptions, RowIndices, Tally
 from fieldwise.data.kinds.categorical.counting import count_tokens
 from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 from fieldwise.data.name_patterns import per_field
@@ -38,12 +37,11 @@ class PlannedCategorical(PlannedField):
         return replace(vocabulary, rows=rows, markers=self.markers)
 
 
-def plan_categorical(
-    names: Sequence[str], settings: StatisticsSettings, markers: Sequence[str]
-) -> list[PlannedCategorical]:
-    buckets = per_field(settings.hash, names, "statistics.hash")
+def plan_categorical(names: Sequence[str], options: PlanOptions) -> list[PlannedCategorical]:
+    settings = options.settings
+    buckets = per_field(settings.hash, dict.fromkeys(names), "statistics.hash")
     return [
-        PlannedCategorical(name, buckets.get(name), settings.min_count, settings.max_size, tuple(markers))
+        PlannedCategorical(name, buckets.get(name), settings.min_count, settings.max_size, tuple(options.markers))
         for name in names
     ]
 

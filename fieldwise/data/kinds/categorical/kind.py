@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.config.settings import StatisticsSettings
 from fieldwise.data.blocks import IDS
 from fieldwise.data.columns import Column
-from fieldwise.data.kinds.base import Distribution, FieldKind, Probes
+from fieldwise.data.kinds.base import Distribution, FieldKind, PlanOptions, Probes
 from fieldwise.data.kinds.categorical.drift import categorical_drift, drift_vocabulary
 from fieldwise.data.kinds.categorical.feed import CategoricalFeeder
 from fieldwise.data.kinds.categorical.fitting import PlannedCategorical, plan_categorical, warn_of_undeclared_markers
@@ -37,10 +36,8 @@ class CategoricalKind(FieldKind[Vocabulary]):
         "ids": "0 missing or empty, 1 unseen, then the tokens in order, or 2 + murmur3_32(utf8, seed 42) % buckets",
     }
 
-    def plan(
-        self, names: Sequence[str], settings: StatisticsSettings, markers: Sequence[str]
-    ) -> list[PlannedCategorical]:
-        return plan_categorical(names, settings, markers)
+    def plan(self, names: Sequence[str], options: PlanOptions) -> list[PlannedCategorical]:
+        return plan_categorical(names, options)
 
     def tally_key(self, planned: Sequence[PlannedCategorical]) -> list[Any]:
         """Stored keys include this list even when it is empty."""

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from fieldwise.config.settings import StatisticsSettings
 from fieldwise.data.columns import Column
-from fieldwise.data.kinds.base import PlannedField, RowIndices, Tally
+from fieldwise.data.kinds.base import PlannedField, PlanOptions, RowIndices, Tally
 from fieldwise.data.kinds.numeric.field import NumericField
 from fieldwise.data.kinds.numeric.rule import MissingRule
 from fieldwise.data.name_patterns import matching
@@ -40,9 +39,10 @@ class PlannedNumeric(PlannedField):
         return NumericField.fit(self.name, summary, self.missing.with_rounded(tally.rounded))
 
 
-def plan_numeric(names: Sequence[str], settings: StatisticsSettings, markers: Sequence[str]) -> list[PlannedNumeric]:
+def plan_numeric(names: Sequence[str], options: PlanOptions) -> list[PlannedNumeric]:
     """A field's sentinels are those that the config gives it, and the source's markers that are numbers."""
-    numeric_markers = _finite_numbers(markers)
+    settings = options.settings
+    numeric_markers = _finite_numbers(options.markers)
     sentinels = {name: set(numeric_markers) for name in names}
     for pattern, values in settings.sentinels.items():
         for name in matching(pattern, sentinels, "statistics.sentinels"):

@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.config.settings import StatisticsSettings
 from fieldwise.data.blocks import INPUTS
 from fieldwise.data.columns import Column
-from fieldwise.data.kinds.base import Distribution, FieldKind, Probes
+from fieldwise.data.kinds.base import Distribution, FieldKind, PlanOptions, Probes
 from fieldwise.data.kinds.graph_builder import GraphBuilder
 from fieldwise.data.kinds.numeric.drift import numeric_drift
 from fieldwise.data.kinds.numeric.feed import NumericFeeder
@@ -42,8 +41,8 @@ class NumericKind(FieldKind[NumericField]):
         "missing": "null, NaN, the infinities, the sentinels and their roundings; replaced by `fill` where that is set",
     }
 
-    def plan(self, names: Sequence[str], settings: StatisticsSettings, markers: Sequence[str]) -> list[PlannedNumeric]:
-        return plan_numeric(names, settings, markers)
+    def plan(self, names: Sequence[str], options: PlanOptions) -> list[PlannedNumeric]:
+        return plan_numeric(names, options)
 
     def tally_key(self, planned: Sequence[PlannedNumeric]) -> list[Any]:
         """Stored keys include this list even when it is empty."""
