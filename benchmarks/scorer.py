@@ -38,22 +38,26 @@ def main() -> None:
     arguments = size_arguments(__doc__, rows=500, rounds=200).parse_args()
     torch.set_num_threads(1)
     rows = click_log(REQUESTS * max(arguments.rows, 1000), arguments.fields, kinds=COMPLETE_KINDS)
-    stats, lines = Statistics.fit(rows, ["n*"]), []
+    stats = Statistics.fit(rows, ["n*"])
+    lines = []
     for model_name, settings in MODELS.items():
         model = shaken_model(stats, settings)
         with tempfile.TemporaryDirectory() as folder:
             export_bundle(model, stats, folder)
-            ours, peer = Scorer.load(folder, threads=1), RtdlScorer(model, stats)
+            ours = Scorer.load(folder, threads=1)
+        peer = RtdlScorer(model, stats)
         for size in (1, arguments.rows):
             for form, (make, to_matrix) in forms(list(stats.numeric)).items():
                 requests = [make(rows.slice(number * size, size)) for number in range(REQUESTS)]
                 predictors = {"peer": partial(peer.predict, to_matrix=to_matrix), "ours": ours.predict}
                 rounds = arguments.rounds * (10 if size == 1 else 1)
-                seconds, scores = race({name: in_turn(own, requests) for name, own in predictors.items()}, rounds)
+                calls = {name: in_turn(predict, requests) for name, predict in predictors.items()}
+                seconds, scores = race(calls, rounds)
                 np.testing.assert_allclose(scores["ours"], scores["peer"], atol=1e-4)
-                theirs, own = (1000 * np.percentile(seconds[name], [50, 99]) for name in predictors)
-                figures = [f"{p50:.2f}, {p99:.2f}" for p50, p99 in (theirs, own)]
-                lines.append([model_name, f"{size:,}", form, *figures, f"{theirs[0] / own[0]:.1f}x"])
+                peer_ms = 1000 * np.percentile(seconds["peer"], [50, 99])
+                our_ms = 1000 * np.percentile(seconds["ours"], [50, 99])
+                figures = [f"{p50:.2f}, {p99:.2f}" for p50, p99 in (peer_ms, our_ms)]
+                lines.append([model_name, f"{size:,}", form, *figures, f"{peer_ms[0] / our_ms[0]:.1f}x"])
     heads = ["Model", "Rows", "Request", "Peer, ms: p50, p99", "Fieldwise, ms: p50, p99", "At p50"]
     print_lines(f"PLE-B with 64 bins over {arguments.fields} synthetic fields", heads, lines)
 

@@ -28,22 +28,23 @@ def replaced(rows, **columns):
 
 def service_log(scorer, rows, kind=np.float64):
     """With z-scores and buckets that the service works out for itself, from the readable statistics, in `kind`."""
-    own = {}
+    views = {}
     for name, field in scorer.statistics.numeric.items():
-        listed, raw = field.description().to_document(), numbers(rows, name)
+        listed = field.description()
+        raw = numbers(rows, name)
         exact = np.float64 if name == "time" else kind
-        own[f"{name}__z"] = ((raw.astype(exact) - exact(listed["mean"])) / exact(listed["std"])).astype(kind)
-        buckets = (raw[:, None] > listed["edges"][1:-1]).sum(axis=1)
-        own[f"{name}__bucket"] = pa.array(buckets, mask=np.isnan(raw))
-    return replaced(scorer.log_rows(rows, ["request_id"]), **own)
+        views[f"{name}__z"] = ((raw.astype(exact) - exact(listed.mean)) / exact(listed.std)).astype(kind)
+        buckets = (raw[:, None] > listed.edges[1:-1]).sum(axis=1)
+        views[f"{name}__bucket"] = pa.array(buckets, mask=np.isnan(raw))
+    return replaced(scorer.log_rows(rows, ["request_id"]), **views)
 
 
 def z(field, raw):
     return (raw - field.mean) / field.std
 
 
-def one_changed(values, place=17):
-    return np.where(np.arange(len(values)) == place, values + 1, values)
+def one_changed(values, row=17):
+    return np.where(np.arange(len(values)) == row, values + 1, values)
 
 
 def transform_fault(name, view, compute):

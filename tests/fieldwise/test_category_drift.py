@@ -43,7 +43,7 @@ def test_one_ad_with_4_percent_of_the_rows_may_end(settings, slots):
 
 
 @KINDS
-@pytest.mark.parametrize("slots", [60, 200, 20_000])
+@pytest.mark.parametrize("slots", [60, 200, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_ads_may_live_a_month_under_frozen_statistics(settings, slots):
     stats = fit(np.concatenate([ads(day, slots) for day in range(3)]), **settings)
     for day in range(3, 60):

@@ -1,4 +1,5 @@
 import json
+import logging
 import shutil
 import subprocess
 import sys
@@ -22,22 +23,29 @@ from fieldwise.data.columns import take_columns
 from fieldwise.data.kinds.categorical.probes import AWKWARD_TOKENS
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
 from training.export import export_bundle
-from training.export.reference import predictions, score_tolerance
+from training.export.graph import build_graph
+from training.export.reference import predictions, score_tolerance, served_logits
 from training.model.backbones import BACKBONES
-from training.model.click_model import ClickModel, resolve_settings
+from training.model.click_model import ClickModel
+from training.model.heads import BinaryHead
+from training.model.parts import resolve_model
 from training.model.tensors import load_tensors, save_tensors
 
 SMALL = {"backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}
 
 
-def build(stats, settings, **options):
+def build(stats, settings, heads=()):
     torch.manual_seed(0)
-    return shaken(ClickModel(stats, ModelSettings.model_validate(SMALL | settings), **options))
+    return shaken(ClickModel(stats, ModelSettings.model_validate(SMALL | settings), heads))
 
 
 def export(folder, model, stats):
     export_bundle(model.eval(), stats, str(folder))
     return Scorer.load(folder)
+
+
+def tensor_blocks(stats, rows):
+    return {name: torch.from_numpy(block) for name, block in stats.blocks(rows).items()}
 
 
 def by_torch(model, stats, rows):
@@ -47,8 +55,8 @@ def by_torch(model, stats, rows):
 # Every encoder and every backbone at least once.
 BACKBONE_NAMES = [*BACKBONES, {"name": "dcnv2", "rank": 2}, {"name": "masknet", "parallel": 2}]
 PAIRS = [
-    {"encoder": encoder, "backbone": BACKBONE_NAMES[place % len(BACKBONE_NAMES)]}
-    for place, encoder in enumerate(ENCODERS)
+    {"encoder": encoder, "backbone": BACKBONE_NAMES[index % len(BACKBONE_NAMES)]}
+    for index, encoder in enumerate(ENCODERS)
 ]
 MIXED = {
     "dim": 5,
@@ -63,13 +71,13 @@ MIXED = {
 )
 def test_a_checkpoint_and_a_bundle_give_the_models_own_scores(tmp_path, settings):
     model, rows = build(DIRTY_STATS, settings), dirty_rows(1000)
-    model(*map(torch.from_numpy, (DIRTY_STATS.transform(rows), DIRTY_STATS.ids(rows))))  # moves any running state
+    model(tensor_blocks(DIRTY_STATS, rows))  # moves any running state
     expected = by_torch(model, DIRTY_STATS, rows)
 
-    save_tensors(str(tmp_path / "weights.npz"), model.state_dict())
-    stored = json.loads(json.dumps(resolve_settings(ModelSettings.model_validate(SMALL | settings))))
+    save_tensors(str(tmp_path / "weights.safetensors"), model.state_dict())
+    stored = json.loads(json.dumps(resolve_model(ModelSettings.model_validate(SMALL | settings)).to_document()))
     restored = ClickModel(DIRTY_STATS, ModelSettings.model_validate(stored))
-    restored.load_state_dict(load_tensors(str(tmp_path / "weights.npz")))
+    restored.load_state_dict(load_tensors(str(tmp_path / "weights.safetensors")))
     scorer = export(tmp_path / "bundle", restored, DIRTY_STATS)
 
     assert expected.std() > 1e-3
@@ -126,19 +134,28 @@ def test_jumps_and_wild_values_raise_no_false_alarm(tmp_path, settings):
 
     served, trained = export(tmp_path, model, DIRTY_STATS).predict(probes), by_torch(model, DIRTY_STATS, probes)
 
-    tolerance = score_tolerance(model, DIRTY_STATS.blocks(probes), trained, served)
+    blocks = DIRTY_STATS.blocks(probes)
+    tolerance = score_tolerance(model, blocks, served_logits(model, blocks), served)
     assert (np.abs(served - trained) <= tolerance).all()
     assert np.median(tolerance) < 1e-4
 
 
 def test_sampling_of_negatives_is_corrected_once(tmp_path):
-    model = build(DIRTY_STATS, {}, keep_negatives=0.1)
+    model = build(DIRTY_STATS, {}, [BinaryHead(keep_negatives=0.1)])
     torch.nn.init.zeros_(model.backbone.mlp.layers[-1].weight)
     torch.nn.init.zeros_(model.backbone.mlp.layers[-1].bias)
     rows = dirty_rows(3)
 
-    assert model(*map(torch.from_numpy, (DIRTY_STATS.transform(rows), DIRTY_STATS.ids(rows)))).sigmoid().unique() == 0.5
+    assert model(tensor_blocks(DIRTY_STATS, rows)).logits[0].sigmoid().unique() == 0.5
     np.testing.assert_allclose(export(tmp_path, model, DIRTY_STATS).predict(rows), 1 / 11, rtol=1e-6)
+
+
+def test_the_exporters_loggers_keep_their_levels(caplog):
+    caplog.set_level(logging.WARNING, "onnxscript")
+
+    build_graph(build(DIRTY_STATS, {"encoder": "linear"}), DIRTY_STATS)
+
+    assert logging.getLogger("onnxscript").level == logging.WARNING
 
 
 @pytest.fixture(scope="module")
@@ -227,7 +244,7 @@ def test_columns_converted_together_give_what_each_gives_alone(bundle, values):
     scorer, rows = Scorer.load(bundle), pa.table(dirty_rows(2)).to_pydict() | {"colour": [" red ", None]}
     numbers = {name: rows[name] for name in DIRTY_STATS.numeric}
     if isinstance(values, np.ndarray):
-        numbers = {name: np.array(own, float) for name, own in numbers.items()}
+        numbers = {name: np.array(column, float) for name, column in numbers.items()}
     rows |= numbers | {"gaps": values, "user": ["7.0", "TRUE"]}
 
     for request in (rows, pd.DataFrame(rows), pa.table(take_columns(rows, list(rows)))):

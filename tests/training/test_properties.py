@@ -54,15 +54,16 @@ ROW = st.fixed_dictionaries(dict.fromkeys(DIRTY_STATS.numeric, SERVED) | dict.fr
 
 @SEEDED
 @given(st.lists(ROW, min_size=1, max_size=4))
-def test_the_bundle_agrees_with_training_on_any_row_whatever_else_is_in_the_request(exported, lines):
-    (_, model, scorer), rows = exported, {name: [line[name] for line in lines] for name in lines[0]}
+def test_the_bundle_agrees_with_training_on_any_row_whatever_else_is_in_the_request(exported, records):
+    _, model, scorer = exported
+    rows = {name: [record[name] for record in records] for name in records[0]}
 
     scores, inputs, ids = scorer.run(rows, ["probability", "inputs", "ids"])
 
     np.testing.assert_array_equal(inputs, DIRTY_STATS.transform(rows))
     np.testing.assert_array_equal(ids, DIRTY_STATS.ids(rows))
     np.testing.assert_allclose(scores, by_torch(model, DIRTY_STATS, rows), atol=1e-5)
-    assert scorer.predict({name: own[:1] for name, own in rows.items()})[0] == pytest.approx(scores[0], abs=1e-6)
+    assert scorer.predict({name: column[:1] for name, column in rows.items()})[0] == pytest.approx(scores[0], abs=1e-6)
 
 
 @SEEDED

@@ -18,7 +18,7 @@ from pipelines.spark.jars import Jar, find_java
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
 from tests.helpers import QUICK, ROOT, run_job, write_config
 from tests.manual import documented
-from tests.training.test_export import build, export
+from tests.training.test_export import build, export, tensor_blocks
 
 
 @pytest.fixture(scope="module")
@@ -31,16 +31,15 @@ def mixed(tmp_path_factory):
 
 def test_embeddings_are_the_models_field_vectors_under_their_names(mixed):
     folder, model, scorer = mixed
-    rows, names = dirty_rows(20), Bundle.read(folder).description["embeddings"]
-    inputs, ids = map(torch.from_numpy, (scorer.statistics.transform(rows), scorer.statistics.ids(rows)))
+    rows, names = dirty_rows(20), Bundle.read(folder).manifest.embeddings
 
     (found,) = scorer.run(rows, ["embeddings"])
 
-    np.testing.assert_allclose(found, model.logits_and_vectors(inputs, ids)[1].detach(), atol=1e-5)
+    np.testing.assert_allclose(found, model(tensor_blocks(scorer.statistics, rows)).vectors.detach(), atol=1e-5)
     assert sorted(names) == sorted(scorer.fields)
     for name in ("normal", "time", "flag", "user"):
         changed = scorer.run(rows | {name: rows[name] + 1}, ["embeddings"])[0] != found
-        assert [names[place] for place in np.flatnonzero(changed.any(axis=(0, 2)))] == [name]
+        assert [names[index] for index in np.flatnonzero(changed.any(axis=(0, 2)))] == [name]
 
 
 def test_log_rows_hold_the_raw_values_and_what_became_of_them_on_any_thread(mixed):
@@ -86,6 +85,7 @@ def test_a_table_follows_a_smooth_encoder_on_fresh_rows(name):
     assert fine(wild).isfinite().all()
 
 
+@pytest.mark.slow
 def test_a_tabulated_bundle_states_its_error_passes_the_audit_and_is_refused_above_the_tolerance(spark, tmp_path):
     model = QUICK["model"] | {"encoder": "autodis", "field_encoders": {"n0": "knots", "n1": "plr"}}
     rows = click_log(3000, numeric=6)
@@ -94,13 +94,11 @@ def test_a_tabulated_bundle_states_its_error_passes_the_audit_and_is_refused_abo
 
     exact, result = run_job("export", config), run_job("run", config, "export.tabulate=true")
 
-    scores = [Scorer.load(own["bundle"]).predict(valid) for own in (exact, result)]
-    moved, stated = (
-        np.abs(np.subtract(*(np.log(p / (1 - p)) for p in scores))),
-        Bundle.read(result["bundle"]).description,
-    )
-    assert (result["passed"], exact["tabulation"], stated["tabulation"]["rows"]) == (True, None, len(valid))
-    assert 0 < stated["tabulation"]["max_error"] == pytest.approx(moved.max(), abs=2e-6)
+    scores = [Scorer.load(job["bundle"]).predict(valid) for job in (exact, result)]
+    moved = np.abs(np.subtract(*(np.log(p / (1 - p)) for p in scores)))
+    stated = Bundle.read(result["bundle"]).manifest.tabulation
+    assert (result["passed"], exact["tabulation"], stated.rows) == (True, None, len(valid))
+    assert 0 < stated.max_error == pytest.approx(moved.max(), abs=2e-6)
     assert b"Softmax" not in Bundle.read(result["bundle"]).files["model.onnx"]
     with pytest.raises(InputError, match="moves a logit by up to"):
         run_job("export", config, "export.tabulate={points: 32, tolerance: 1.0e-6}")

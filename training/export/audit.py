@@ -14,7 +14,7 @@ from fieldwise.shards.sample_files import raw_sample_path
 from fieldwise.shards.table import Shards, read_sample
 from fieldwise.stats.statistics import Statistics
 from fieldwise.store import storage
-from training.export.reference import predictions, score_tolerance
+from training.export.reference import score_tolerance, served_logits
 from training.model.click_model import ClickModel
 
 
@@ -41,11 +41,12 @@ def _compare_rows(
     scorer: Scorer, model: ClickModel, stats: Statistics, row_set: str, raw: pa.Table, blocks: Blocks
 ) -> list[FieldParity]:
     """`blocks` are the rows of `raw` as training gets them."""
-    trained = Outputs(blocks, predictions(model, blocks))
+    logits = served_logits(model, blocks)
+    trained = Outputs(blocks, model.head.link(logits).numpy())
 
     block_names = [kind.block for kind in stats.kinds]
     served_predictions, *served_blocks = scorer.run(raw, [PROBABILITY, *block_names])
     served = Outputs(dict(zip(block_names, served_blocks, strict=True)), served_predictions)
 
-    tolerance = score_tolerance(model, blocks, trained.predictions, served.predictions)
+    tolerance = score_tolerance(model, blocks, logits, served.predictions)
     return compare(stats, row_set, trained, served, tolerance)

@@ -55,9 +55,10 @@ class _ServedModel(nn.Module):
             encoder.freeze()
 
     def forward(self, blocks: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
-        logits, vectors = self.model.logits_and_vectors(*blocks)
-        # ONNX Runtime's float32 sigmoid has an absolute error of 1e-7, which is coarse for rare clicks.
-        return self.model.as_served(logits).double().sigmoid(), vectors
+        output = self.model(dict(zip(self.block_names, blocks, strict=True)))
+        logit = self.model.head.as_served(output.logits[0])
+        # The link runs in float64. ONNX Runtime's float32 sigmoid is off by up to 1e-7, which is much for rare clicks.
+        return self.model.head.link(logit.double()), output.vectors
 
 
 def _export_network(model: ClickModel, stats: Statistics) -> onnx.ModelProto:

@@ -27,11 +27,11 @@ def served_logits(model: ClickModel, blocks: Blocks) -> Tensor:
     rows_per_call = max(MIN_ROWS_PER_CALL, CELLS_PER_CALL // cells_per_row)
     pieces = [torch.tensor(block).split(rows_per_call) for block in blocks.values()]
     batches = [dict(zip(blocks, tensors, strict=True)) for tensors in zip(*pieces, strict=True)]
-    return torch.cat([model.logit(batch["inputs"], batch["ids"]) for batch in batches]).double()
+    return torch.cat([model.logit(batch) for batch in batches]).double()
 
 
 def predictions(model: ClickModel, blocks: Blocks) -> NDArray[np.float64]:
-    return served_logits(model, blocks).sigmoid().numpy()
+    return model.head.link(served_logits(model, blocks)).numpy()
 
 
 def logits(model: ClickModel, inputs: Any, ids: Any) -> Tensor:  # TRANSITIONAL
@@ -43,22 +43,29 @@ def probabilities(model: ClickModel, inputs: Any, ids: Any) -> NDArray[np.float6
 
 
 def score_tolerance(
-    model: ClickModel, blocks: Blocks, trained: NDArray[np.float64], served: NDArray[np.float64]
+    model: ClickModel, blocks: Blocks, trained_logits: Tensor, served: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Return how far each served prediction may lie from the trained one.
+    """Return how far each of a bundle's predictions, `served`, may lie from the trained model's.
 
     A row of extreme values sums huge terms that cancel, so two right implementations can differ on it. For a row that
     misses the plain tolerance, jittering the weights measures how much rounding can explain.
     """
-    tolerance = LOGIT_TOLERANCE * trained * (1 - trained) + LEAST_TOLERANCE
+    trained = model.head.link(trained_logits).numpy()
+    tolerance = _change_in_prediction(model, trained_logits, LOGIT_TOLERANCE) + LEAST_TOLERANCE
     suspects = np.flatnonzero(np.abs(served - trained) > tolerance)
     if not suspects.size:
         return tolerance
     suspect_blocks = {name: block[suspects] for name, block in blocks.items()}
     logit = served_logits(model, suspect_blocks)
     reach = LOGIT_TOLERANCE + JITTER_MARGIN * _change_under_jitter(model, suspect_blocks, logit)
-    tolerance[suspects] += ((logit + reach).sigmoid() - (logit - reach).sigmoid()).numpy() / 2
+    tolerance[suspects] += _change_in_prediction(model, logit, reach)
     return tolerance
+
+
+def _change_in_prediction(model: ClickModel, logit: Tensor, reach: Tensor | float) -> NDArray[np.float64]:
+    """Return how far a prediction moves when its logit moves by `reach`, averaged over both directions."""
+    link = model.head.link
+    return (link(logit + reach) - link(logit - reach)).numpy() / 2
 
 
 @torch.no_grad()
