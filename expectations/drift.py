@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
 from great_expectations import expectations as gxe
@@ -14,9 +13,8 @@ from fieldwise.audit.drift import MEASURES, FieldDrift, limit_key
 from fieldwise.store.verdicts import Verdict
 
 
-def judge_drift(records: Sequence[Any], fields: int, rows: int, min_rows: int, folder: str) -> Verdict:
+def judge_drift(records: Sequence[FieldDrift], fields: int, rows: int, min_rows: int, folder: str) -> Verdict:
     """Pass if there are `fields` records, all measures are within their limits, and `rows` is at least `min_rows`."""
-    records = [FieldDrift.model_validate(record) for record in records]  # TRANSITIONAL: Sequence[FieldDrift]
     too_few_rows = f"{rows:,} rows are too few: `drift.min_rows` is {min_rows:,}"
     limits = [Limit("rows", rows, min_rows, None, "input", too_few_rows)]
     table, row_count_suite = with_limits(_to_table(records), limits)

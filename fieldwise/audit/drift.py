@@ -5,7 +5,6 @@ each measure beside its limit.
 """
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,10 +62,9 @@ def drift_readers(stats: Statistics, samples: Samples | None) -> dict[str, Fitte
 
 
 def drift_values(
-    stats: Statistics, name: str, column: Column, readers: Mapping[str, FittedField] | None = None, hashed: Any = None
+    stats: Statistics, name: str, column: Column, readers: Mapping[str, FittedField] | None = None
 ) -> NDArray[np.floating]:
     """Return the numbers to summarise for one field. `readers` is from `drift_readers`."""
-    readers = readers or hashed  # TRANSITIONAL: `hashed`
     field = readers[name] if readers and name in readers else stats.fitted[name]
     return stats.kind_of(name).drift_values(field, column)
 
@@ -88,13 +86,6 @@ def drift_by_field(
         measures = stats.kind_of(name).measure_drift(stats.fitted[name], summary, _sample_of(name, samples))
         records.append(_with_limits(name, measures, given_limits[name], settings))
     return sorted(records, key=lambda record: -record.effect)
-
-
-sampled_categories = drift_readers  # TRANSITIONAL
-
-
-def measure_drift(*arguments: Any) -> list[Any]:  # TRANSITIONAL
-    return [record.to_document() for record in drift_by_field(*arguments)]
 
 
 def _sample_of(name: str, samples: Samples | None) -> FieldSample | None:

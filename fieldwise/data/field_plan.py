@@ -91,11 +91,6 @@ class FieldPlan:
     def categorical(self) -> dict[str, Any]:  # TRANSITIONAL: becomes a list of names
         return {name: field.buckets for name, field in self.of_kind(CATEGORICAL).items()}  # type: ignore[attr-defined]
 
-    def __init__(self, fields: Any, min_count: int, max_size: int, **without: Any) -> None:  # TRANSITIONAL
-        dropped = tuple(kind.planned_type for kind in KINDS if kind.name in without)
-        fields = tuple(field for field in fields if not isinstance(field, dropped))
-        self.__dict__.update(fields=fields, min_count=min_count, max_size=max_size)
-
 
 def plan_fields(columns: Any, numeric: Any, categorical: Any, *rest: Any, **more: Any) -> FieldPlan:  # TRANSITIONAL
     return FieldPlan.of(columns, {"numeric": numeric, "categorical": categorical}, *rest, **more)

@@ -36,21 +36,9 @@ class Statistics:
     fitted: Mapping[str, FittedField]  # in the model's order: kind by kind, as the registry lists them
     typed_origin: Origin
 
-    def __init__(self, rows: Any, positives: Any, fitted: Any, typed_origin: Any, **old: Any) -> None:  # TRANSITIONAL
-        fitted = {**fitted, **old.get("categorical", {})}
-        self.__dict__.update(rows=rows, positives=positives, fitted=fitted, typed_origin=typed_origin)
-
     @property
     def origin(self) -> dict[str, Any]:  # TRANSITIONAL
         return self.typed_origin.to_document()
-
-    @classmethod
-    def assemble(  # TRANSITIONAL
-        cls, plan: FieldPlan, rows: int, positives: Any, summaries: Any, token_counts: Any, rounded: Any, origin: Any
-    ) -> Self:
-        tallies = {name: Tally([summary], None, rounded.get(name, ())) for name, summary in summaries.items()}
-        tallies |= {name: Tally(tokens=counts) for name, counts in token_counts.items()}
-        return cls.from_tallies(plan, rows, positives, tallies, origin)
 
     # Fitting
 

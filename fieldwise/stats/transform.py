@@ -68,20 +68,3 @@ class Transform:
 
     def blocks(self, columns: Mapping[str, Column], rows: int) -> dict[str, NDArray[Any]]:
         return {part.name: part.apply(columns, rows) for part in self.parts}
-
-    # TRANSITIONAL: all below
-
-    @property
-    def numeric(self) -> Any:
-        return self.parts[0].rules
-
-    @property
-    def categorical(self) -> Any:
-        return self.parts[1].rules
-
-    def inputs(self, columns: Mapping[str, Column], rows: int) -> NDArray[Any]:
-        return self.parts[0].apply(columns, rows)
-
-    def ids(self, columns: Mapping[str, Column], rows: int) -> NDArray[Any]:
-        part: Any = self.parts[1] if self.parts else BlockTransform("ids", "int32", self.read_as_numbers)  # type: ignore[arg-type]
-        return part.apply(columns, rows)

@@ -34,10 +34,6 @@ def predictions(model: ClickModel, blocks: Blocks) -> NDArray[np.float64]:
     return model.head.link(served_logits(model, blocks)).numpy()
 
 
-def logits(model: ClickModel, inputs: Any, ids: Any) -> Tensor:  # TRANSITIONAL
-    return served_logits(model, {"inputs": inputs, "ids": ids})
-
-
 def probabilities(model: ClickModel, inputs: Any, ids: Any) -> NDArray[np.float64]:  # TRANSITIONAL
     return predictions(model, {"inputs": inputs, "ids": ids})
 
