@@ -1,46 +1,27 @@
-"""`fieldwise export`"""
+"""`fieldwise export`: the main line as far as the bundle, which is neither audited nor published."""
 
-import logging
-from typing import TYPE_CHECKING, Any
-
-from fieldwise.config.settings import ExportSettings
-from fieldwise.serving.bundle import FORMAT_VERSION, Bundle
-from fieldwise.store.stages import Stage, relative
-from jobs.commands.train import ensure_model
+from fieldwise.serving.bundle import Tabulation
+from fieldwise.store.records import Record
+from jobs.commands.train import run_until_trained
+from jobs.stages.export import ensure_bundle
 from jobs.stages.repair import repair_current
 from jobs.workspace import Workspace
 
-if TYPE_CHECKING:
-    from training.runs import StoredModel
 
-log = logging.getLogger(__name__)
-
-
-def ensure_bundle(model: "StoredModel", settings: ExportSettings) -> Bundle:
-    trained = relative(model.output, model.folder)
-    stage = Stage(model.output, "bundles", FORMAT_VERSION, trained, settings.model_dump())
-    if bundle := stage.reuse(Bundle.read):
-        return bundle
-    from training.export import export_bundle
-    from training.export.tabulation import checked_tabulation
-
-    log.info("Exporting the bundle")
-    with stage.attempt() as folder:
-        lineage = {"trained": trained, "model": model.manifest["model"], "metrics": model.manifest["metrics"]}
-        served = model.load_as_trained()
-        if settings.tabulate:
-            served, lineage["tabulation"] = checked_tabulation(served, model.shards, settings.tabulate)
-        export_bundle(served, model.shards.statistics, folder, lineage)
-    return Bundle.read(folder)
+class ExportResult(Record):
+    bundle: str
+    stats_id: str
+    tabulation: Tabulation | None
 
 
-def run(workspace: Workspace, shards: str | None = None) -> dict[str, Any] | None:
+def run(workspace: Workspace, shards: str | None = None) -> ExportResult | None:
     repair_current(workspace.config)
-    if not (model := ensure_model(workspace, shards)):
+    model = run_until_trained(workspace, shards)
+    if model is None:
         return None
     bundle = ensure_bundle(model, workspace.config.export)
-    return {"bundle": bundle.folder} | {key: bundle.description[key] for key in ("stats_id", "tabulation")}
+    return ExportResult(bundle=bundle.folder, stats_id=bundle.manifest.stats_id, tabulation=bundle.manifest.tabulation)
 
 
-def describe(result: dict[str, Any]) -> str:
-    return f"Bundle: {result['bundle']}"
+def describe(result: ExportResult) -> str:
+    return f"Bundle: {result.bundle}"

@@ -1,71 +1,86 @@
-"""`fieldwise run`"""
+"""`fieldwise run`: every stage in order. This is the main line of Fieldwise.
 
-import logging
-from typing import Any
+    source -> stats -> shards -> train -> export -> audit -> publish
 
-from fieldwise.data.target import Target
-from fieldwise.errors import InputError
-from fieldwise.shards.table import Shards
-from fieldwise.stats.statistics import Statistics
-from fieldwise.store.releases import read_releases
-from jobs.commands import export, train
-from jobs.commands.stats import ensure_stats
-from jobs.gates import new_data
-from jobs.gates.promotion import Promotion, describe_gates
-from jobs.gates.training_rows import judge_shards
-from jobs.gates.verdicts import GateResult, refusal
+Each stage reuses its stored result if its inputs are unchanged. Gates stand between the stages: those before training
+stop the job with a `GateError`, and those after it decide whether the model is published.
+"""
+
+from jobs.audits.parity import ensure_parity_audit
+from jobs.commands import train
+from jobs.gates.new_data import NEW_DATA_GATES, check_new_data, drifted_fields
+from jobs.gates.outcome import Outcome, describe_outcome, outcome_of
+from jobs.gates.promotion import Candidate, check_may_publish, decide
+from jobs.gates.training_rows import check_gate
+from jobs.stages.export import ensure_bundle
+from jobs.stages.launchers import open_launcher
+from jobs.stages.publish import publish
 from jobs.stages.repair import repair_current
+from jobs.stages.shards import ensure_shards
+from jobs.stages.source import open_data_plan
+from jobs.stages.stats import ensure_statistics
+from jobs.stages.train import ensure_model
 from jobs.workspace import Workspace
 
-ACCEPTABLE = ("label_rate", "drift")  # what --accept-drift overrules
 
-log = logging.getLogger(__name__)
+class RunResult(Outcome, train.TrainResult):
+    """The trained model, the gates' verdict on it, and whether it was published."""
+
+    accepted_drift: dict[str, list[str]]  # by day, the fields whose drift was accepted
 
 
 def run(
     workspace: Workspace, shards: str | None = None, accept_drift: bool = False, no_publish: bool = False
-) -> dict[str, Any] | None:
-    repair_current(workspace.config)
-    config, cycle = workspace.config, workspace.cycle
-    if cycle and shards:
-        raise InputError("A dated run needs the source, to check its days. Use `train --shards`, and then `run`.")
-    given = Shards.open(shards).statistics if shards else None
-    target = (Target.of_statistics(given) if given else None) or Target.of_label(config.target)
-    promotion = Promotion(workspace, cycle.releases if cycle else read_releases(config.output), target)
-    new_data_results: list[GateResult] = []
+) -> RunResult | None:
+    config = workspace.config
+    repair_current(config)
+    data = open_data_plan(workspace, shards)  # a snapshot, or a window of days
+    check_may_publish(data)
 
-    def before_training() -> None:
-        new_data_results.extend(_judge_new_data(promotion, given))
-        if all(result.passed for result in new_data_results):
-            return
-        message = new_data.describe_refusal(new_data_results)
-        if not accept_drift:
-            raise refusal(message, new_data_results)
-        log.warning("Accepted: %s", "; ".join(result.reasons() for result in new_data_results if not result.passed))
+    with open_launcher(workspace) as launcher:  # local, Spark, or horovodrun or torchrun
+        if launcher.is_follower:
+            launcher.follow()
+            return None
+        start = data.starting_point()
 
-    if not (model := train.ensure_model(workspace, shards, before=before_training)):
-        return None
-    verdict = promotion.conclude(
-        model,
-        export.ensure_bundle(model, config.export),
-        [*new_data_results, *judge_shards(model.shards, config)],
-        has_source=not shards,
-        accepted=ACCEPTABLE if accept_drift else (),
-        publishing=not no_publish,
+        # source
+        day_results = data.judge_days()
+        check_new_data(day_results, accept_drift)
+
+        # stats
+        stats = ensure_statistics(data)
+        stats_results = data.judge_statistics(stats.statistics)
+        check_new_data(stats_results, accept_drift)
+
+        # shards
+        packed = ensure_shards(data, stats)
+        shard_results = check_gate(packed, config)
+
+        # train
+        if not launcher.needs_spark:
+            workspace.release_spark()  # a cluster gets its executors back before hours of training
+        model = ensure_model(config, packed, start, launcher)
+
+    # export
+    bundle = ensure_bundle(model, config.export)
+
+    # audit
+    audit = ensure_parity_audit(config.output, bundle, packed)
+
+    # publish
+    data_results = [*day_results, *stats_results, *shard_results]
+    accepted = NEW_DATA_GATES if accept_drift else ()
+    decision = decide(data, Candidate(model, bundle, audit), data_results, accepted)
+    published = False
+    if decision.gates.passed and not no_publish:
+        published = publish(config.output, decision.release, seen=data.releases)
+
+    return RunResult(
+        **dict(train.result_of(model)),
+        **dict(outcome_of(decision, published)),
+        accepted_drift=drifted_fields(day_results),
     )
-    drifted = {result.day: result.failed_fields for result in new_data_results if result.failed_fields}
-    return train.summarise(model) | verdict | {"accepted_drift": drifted}
 
 
-def _judge_new_data(promotion: Promotion, given: Statistics | None) -> list[GateResult]:
-    workspace, incumbent = promotion.workspace, promotion.incumbent
-    if cycle := workspace.cycle:
-        assert cycle.days  # data that is late comes first
-        return [] if promotion.is_backfill else new_data.judge_days(cycle, incumbent, cycle.fields)
-    if not incumbent:
-        return []
-    return new_data.judge_table(workspace.config, incumbent, given or Statistics.load(ensure_stats(workspace)))
-
-
-def describe(result: dict[str, Any]) -> str:
-    return "\n".join([train.describe(result), describe_gates(result)])
+def describe(result: RunResult) -> str:
+    return f"{train.describe(result)}\n{describe_outcome(result)}"

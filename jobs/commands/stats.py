@@ -1,95 +1,42 @@
-"""`fieldwise stats`"""
+"""`fieldwise stats`: fit statistics on the train rows, and show them."""
 
-import logging
-from typing import Any
+from pydantic import SerializeAsAny
 
-from fieldwise.data.split import Split
-from fieldwise.errors import InputError, did_you_mean
-from fieldwise.stats import statistics
-from fieldwise.stats.statistics import Statistics
-from fieldwise.store.stages import Stage, relative, write_manifest
+from fieldwise.stats.origin import Origin
+from fieldwise.store.records import Record
+from jobs.stages.source import open_data_plan
+from jobs.stages.stats import ensure_statistics
 from jobs.workspace import Workspace
 
-log = logging.getLogger(__name__)
+
+class StatsResult(Record):
+    """Where the statistics are stored, and an overview of each field under the name of its kind."""
+
+    stats_id: str
+    table: str  # the same statistics as a Delta table
+    folder: str
+    rows: int
+    origin: Origin
+    numeric: dict[str, SerializeAsAny[Record]]
+    categorical: dict[str, SerializeAsAny[Record]]
 
 
-def stats_stage(workspace: Workspace) -> Stage:
-    config, cycle = workspace.config, workspace.cycle
-    settings = config.model_dump(
-        include={"label", "positive", "negative", "key", "weight", "numeric", "categorical", "split", "statistics"}
+def run(workspace: Workspace) -> StatsResult:
+    stored = ensure_statistics(open_data_plan(workspace))
+    stats = stored.statistics
+    return StatsResult(
+        stats_id=stats.id,
+        table=stored.table,
+        folder=stored.folder,
+        rows=stats.rows,
+        origin=stats.typed_origin,
+        **stats.overview(),
     )
-    if cycle:
-        rows: Any = [
-            cycle.fingerprint(cycle.days_in("train")),
-            cycle.window.describe(),
-            cycle.frozen and cycle.frozen.id,
-        ]
-    else:
-        rows = [workspace.snapshot.fingerprint, config.spark.conf.get("spark.sql.session.timeZone")]  # for `where`
-    return Stage(config.output, "stats", statistics.FORMAT_VERSION, rows, settings)
 
 
-def ensure_stats(workspace: Workspace) -> str:
-    """The folder of the statistics, fitted now if need be."""
-    stage = stats_stage(workspace)
-    if finished := stage.finished(Statistics.load):
-        return finished[0]
-    from pipelines.delta_tables import write_statistics_table
-    from pipelines.statistics import fit_statistics
-
-    config, snapshot = workspace.config, workspace.snapshot
-    if snapshot.format == "csv" and config.label not in (header := workspace.table.columns):
-        raise InputError(
-            f"There is no column {config.label!r} in {snapshot.name}, as `label` needs. "
-            f"{did_you_mean(config.label, header)} If the first line is no header, set `skip_rows` or `header` "
-            "under `source.options`."
-        )
-    fields = config.plan_fields(workspace.table.columns)
-    split = Split.of(config, workspace.table.columns)
-    origin = {
-        "source": snapshot.name,
-        "format": snapshot.format,
-        "version": snapshot.version,
-        "fingerprint": snapshot.fingerprint,
-        "where": config.source.where,
-        "label": config.label,
-        "positive": config.positive or None,
-        "split": split.describe(),
-    }
-    log.info("Fitting statistics: %d numeric and %d categorical fields", len(fields.numeric), len(fields.categorical))
-    with stage.attempt() as folder:
-        if cycle := workspace.cycle:
-            fitted, days = cycle.fit_statistics(origin)
-            manifest: dict[str, Any] = {"days": [relative(config.output, day) for day in days]}
-        else:
-            fit = fit_statistics(workspace.table, fields, config.target, split, origin)
-            split.check_shares(fit.rows)
-            fitted, manifest = fit.statistics, {"rows": fit.rows, "days": []}
-        fitted.save(folder)
-        write_statistics_table(workspace.spark(), fitted, f"{folder}/table")
-        snapshot.check_unchanged()
-        write_manifest(folder, {"stats_id": fitted.id, **manifest})
-    return folder
-
-
-def run(workspace: Workspace) -> dict[str, Any]:
-    folder = ensure_stats(workspace)
-    stats = Statistics.load(folder)
-    return {
-        "stats_id": stats.id,
-        "table": f"{folder}/table",
-        "folder": folder,
-        "rows": stats.rows,
-        "origin": stats.origin,
-        "numeric": {name: field.describe() for name, field in stats.numeric.items()},
-        "categorical": {
-            name: {"missing": field.missing, "ids": field.size} for name, field in stats.categorical.items()
-        },
-    }
-
-
-def describe(result: dict[str, Any]) -> str:
+def describe(result: StatsResult) -> str:
     return (
-        f"Statistics {result['stats_id']}: {len(result['numeric'])} numeric and {len(result['categorical'])} "
-        f"categorical fields, from {result['rows']:,} train rows\nTable:  {result['table']}"
+        f"Statistics {result.stats_id}: {len(result.numeric)} numeric and {len(result.categorical)} "
+        f"categorical fields, from {result.rows:,} train rows\n"
+        f"Table:  {result.table}"
     )

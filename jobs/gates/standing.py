@@ -1,45 +1,44 @@
 """The gate `promotion`: how a candidate stands against the current model, and against the releases before it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
 
 from fieldwise.config.settings import GateSettings
+from fieldwise.data.tasks import Metrics
 from fieldwise.errors import listing
-from fieldwise.gates.shortfall import LEVEL, METRICS, Comparison, open_shortfall, shortfall_after
+from fieldwise.gates.comparison import LEVEL, METRICS, Comparison, PairedMetrics
+from fieldwise.gates.paired import Estimate
+from fieldwise.gates.shortfall import open_shortfall, shortfall_after
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards
-from fieldwise.store.releases import EARLIER, Release, Releases
+from fieldwise.store import layout
+from fieldwise.store.releases import Release, Releases, ReleaseStatus, Shortfall
 from fieldwise.store.stages import Stage
-from jobs.gates.incumbent import Incumbent, NotComparableError, compare
-from jobs.gates.verdicts import GateResult, ensure_verdict
-from jobs.workspace import Workspace
-
-if TYPE_CHECKING:
-    from expectations.checkpoint import Verdict
-
-FORMAT_VERSION = 1
-PROMOTION = "promotion"
+from fieldwise.store.verdicts import Verdict
+from jobs.gates.comparison import ensure_comparison
+from jobs.gates.incumbent import Incumbent, NotComparableError
+from jobs.gates.verdicts import Gate, GateResult, ensure_verdict
+from jobs.stages.data_plan import DataPlan
 
 
 @dataclass(frozen=True)
 class Standing:
-    results: Sequence[GateResult] = ()  # none if the models were not compared
-    current_metrics: Mapping[str, Any] | None = None
-    difference: Mapping[str, Mapping[str, float]] | None = None
-    notes: Sequence[str] = ()
-    shortfall: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # for the candidate's release
+    """The outcome of holding a candidate to the current model. It is empty if the two were not compared."""
 
-    def summary(self) -> dict[str, Any]:
-        return {"current_metrics": self.current_metrics, "difference": self.difference, "notes": list(self.notes)}
+    results: Sequence[GateResult] = ()
+    current_metrics: PairedMetrics | Metrics | None = None  # on the candidate's validation rows
+    difference: dict[str, Estimate] | None = None  # by metric, the candidate's less the current model's
+    notes: Sequence[str] = ()  # for the user
+    shortfall: Mapping[str, Shortfall] = field(default_factory=dict)  # by metric, for the candidate's release
 
 
-def judge_standing(
-    workspace: Workspace, releases: Releases, incumbent: Incumbent, candidate: Bundle, shards: Shards, has_source: bool
-) -> Standing:
-    output, settings, current = workspace.config.output, workspace.config.gate_limits, incumbent.release
+def judge_standing(data: DataPlan, incumbent: Incumbent, candidate: Bundle, shards: Shards) -> Standing:
+    """Compare the candidate with the incumbent. If that is impossible, the gate is left out and a note says why."""
+    output = data.config.output
+    limits = data.config.gate_limits
+    current = incumbent.release
     try:
-        comparison = compare(workspace, incumbent, candidate, shards, has_source)
+        comparison = ensure_comparison(data, incumbent, candidate, shards)
     except NotComparableError as reason:
         note = f"The model was not compared with the current one: {reason}."
         return Standing(notes=[note], shortfall=current.shortfall)
@@ -47,35 +46,45 @@ def judge_standing(
     if comparison.lost_fields:
         notes.append(f"The rows lack {listing(comparison.lost_fields)}, which the current model took as missing.")
 
-    # Each night has rows of its own, so its losses can be summed. Without a window they share their rows, and the
-    # sum's interval is too wide.
+    # Small losses must not add up to a large one. Losses on different rows are summed, but on the same rows the sum's
+    # interval would be too wide. Then the candidate is compared with the release before the first loss directly.
     earlier: dict[int, Comparison] = {}
-    for release in [] if workspace.cycle else _before_the_losses(releases, current, comparison, settings):
-        try:
-            earlier[release.number] = compare(workspace, Incumbent(output, release), candidate, shards, has_source)
-        except NotComparableError as reason:
-            notes.append(f"The model was not compared with release {release.number}: {reason}.")
+    if not data.has_fresh_validation_rows:
+        for release in _releases_before_the_losses(data.releases, current, comparison, limits):
+            try:
+                earlier[release.number] = ensure_comparison(data, Incumbent(output, release), candidate, shards)
+            except NotComparableError as reason:
+                notes.append(f"The model was not compared with release {release.number}: {reason}.")
 
-    def judge(folder: str) -> "Verdict":
-        from expectations.promotion import judge_candidate
-
-        return judge_candidate(comparison, current, settings, folder, earlier)
-
-    compared = [asdict(comparison), *((number, asdict(found)) for number, found in earlier.items())]
-    inputs = (PROMOTION, compared, current.shortfall, current.valid_auc, settings.model_dump())
     return Standing(
-        results=[ensure_verdict(PROMOTION, Stage(output, "promotions", FORMAT_VERSION, *inputs), judge)],
+        results=[_ensure_verdict(output, comparison, earlier, current, limits)],
         current_metrics=comparison.current,
-        difference={metric: found.describe(LEVEL) for metric, found in comparison.differences.items()},
+        difference={metric: difference.estimate(LEVEL) for metric, difference in comparison.differences.items()},
         notes=notes,
-        shortfall=shortfall_after(comparison, current, settings),
+        shortfall=shortfall_after(comparison, current, limits),
     )
 
 
-def _before_the_losses(
-    releases: Releases, current: Release, comparison: Comparison, settings: GateSettings
+def _releases_before_the_losses(
+    releases: Releases, current: Release, comparison: Comparison, limits: GateSettings
 ) -> Releases:
-    """For each series of losses that the candidate would lengthen, the release before it, if its files are kept."""
-    series = [open_shortfall(current, metric, settings) for metric in METRICS if comparison.loss(metric).value > 0]
-    numbers = {shortfall.since for shortfall in series if shortfall}
-    return [release for release in releases if release.number in numbers and release.status == EARLIER]
+    """For each series of losses that the candidate would lengthen, return the release before it if that is kept."""
+    numbers = set()
+    for metric in METRICS:
+        shortfall = open_shortfall(current, metric, limits)
+        if shortfall and comparison.loss(metric).value > 0:
+            numbers.add(shortfall.since)
+    return [release for release in releases if release.number in numbers and release.status == ReleaseStatus.EARLIER]
+
+
+def _ensure_verdict(
+    output: str, comparison: Comparison, earlier: Mapping[int, Comparison], current: Release, limits: GateSettings
+) -> GateResult:
+    def judge(folder: str) -> Verdict:
+        from expectations.promotion import judge_candidate
+
+        return judge_candidate(comparison, current, limits, folder, earlier)
+
+    comparisons = [comparison, *earlier.items()]
+    inputs = (Gate.PROMOTION, comparisons, current.shortfall, current.valid_auc, limits.model_dump())
+    return ensure_verdict(Gate.PROMOTION, Stage(output, layout.PROMOTIONS, *inputs), judge)

@@ -1,86 +1,131 @@
-"""Verdicts as they are stored and printed."""
+"""The gates' names, and their verdicts as they are stored, combined and printed."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Collection, Sequence
+from enum import StrEnum
+from typing import Self
 
 from fieldwise.errors import GateError
-from fieldwise.store.stages import Stage, read_manifest, relative, resolve, write_manifest
+from fieldwise.store.records import omitted_if_none
+from fieldwise.store.stages import Stage
+from fieldwise.store.verdicts import Verdict, read_verdict, store_verdict
 
-if TYPE_CHECKING:
-    from expectations.checkpoint import Verdict
-
-PRINTED_CAUSES = 20
-CAUSES_IN_AN_ERROR = 5
+MAX_PRINTED_CAUSES = 20
+MAX_CAUSES_IN_AN_ERROR = 5
+INDENT = " " * 8
 
 
-@dataclass(frozen=True)
-class GateResult:
-    """A stored verdict, under the name of its gate."""
+class Gate(StrEnum):
+    """Every gate, in the order of a run. The values are printed and stored."""
 
-    gate: str
-    passed: bool
-    failed_fields: list[str]
-    causes: dict[str, str]
-    rows_checked: int
-    data_docs: str
-    day: str | None = None  # the one that it is about, if any
+    LABEL_RATE = "label_rate"  # the new rows have a usual share of positives
+    DRIFT = "drift"  # a new day's fields look like the current model's
+    TRAINING_DATA = "training_data"  # every split has rows, with both labels
+    KEYS = "keys"  # keys do not repeat, within a split or across splits
+    LEAKS = "leaks"  # no field gives the label away
+    PARITY = "parity"  # the bundle computes what was trained
+    SKILL = "skill"  # the model is better than predicting the mean
+    CALIBRATION = "calibration"  # its predictions add up to the observed rate
+    PROMOTION = "promotion"  # it is no worse than the current model
+
+
+class GateResult(Verdict):
+    """A verdict under the name of its gate."""
+
+    gate: Gate
+    day: str | None = None  # the day that it is about, if any
 
     @classmethod
-    def of(cls, gate: str, verdict: dict[str, Any]) -> Self:
-        return cls(gate, **{field.name: verdict[field.name] for field in fields(cls) if field.name in verdict})
+    def of(cls, gate: Gate, verdict: Verdict) -> Self:
+        return cls(
+            gate=gate,
+            passed=verdict.passed,
+            failed_fields=verdict.failed_fields,
+            causes=verdict.causes,
+            rows_checked=verdict.rows_checked,
+            data_docs=verdict.data_docs,
+        )
+
+    def about(self, day: str | None) -> Self:
+        """Return this result as one about `day`."""
+        return self.model_copy(update={"day": day})
 
     def reasons(self) -> str:
-        causes = list(self.causes.items())[:CAUSES_IN_AN_ERROR]
-        return "; ".join(f"{name}: {cause}" if name in self.failed_fields else cause for name, cause in causes)
+        """Return the first few causes as one clause, for an error message."""
+        reasons = []
+        for name, cause in list(self.causes.items())[:MAX_CAUSES_IN_AN_ERROR]:
+            reasons.append(f"{name}: {cause}" if name in self.failed_fields else cause)
+        return "; ".join(reasons)
 
 
-def ensure_verdict(gate: str, stage: Stage, judge: Callable[[str], "Verdict"]) -> GateResult:
-    """`judge` is given a folder, and is called only if the stage has no verdict yet."""
-    if finished := stage.finished():
-        return GateResult.of(gate, read_verdict(finished[0]))
-    with stage.attempt() as folder:
-        store_verdict(folder, judge(folder))
+class GateSummary(Verdict):
+    """The verdict of several gates together. A gate that failed but was overruled does not count against it.
+
+    `rows_checked` and `data_docs` are those of the first gate that counts against it, or else of the parity audit.
+    """
+
+    failed_gates: list[Gate]
+    overruled: list[Gate]
+    gates: list[GateResult]
+
+
+class Refusal(GateSummary):
+    """The verdict of gates that stop a job before it has a model."""
+
+    published: bool = False
+    day: str | None = omitted_if_none()  # the first day that failed
+
+
+def ensure_verdict(gate: Gate, stage: Stage, judge: Callable[[str], Verdict]) -> GateResult:
+    """Return the gate's stored verdict. If there is none, call `judge` with a folder for its Data Docs, and store it."""
+    folder = stage.first_finished()
+    if folder is None:
+        with stage.attempt() as folder:
+            store_verdict(folder, judge(folder))
     return GateResult.of(gate, read_verdict(folder))
 
 
-def summarise_gates(results: Sequence[GateResult], overruled: Sequence[str] = ()) -> dict[str, Any]:
-    """The keys of one verdict for all of them together, and each by itself under `gates`."""
-    failed = [result for result in results if not result.passed and result.gate not in overruled]
-    causes: dict[str, str] = {}
+def failures(results: Sequence[GateResult]) -> list[GateResult]:
+    return [result for result in results if not result.passed]
+
+
+def parity_result(results: Sequence[GateResult]) -> GateResult:
+    return next(result for result in results if result.gate is Gate.PARITY)
+
+
+def summarise_gates(results: Sequence[GateResult], overruled: Collection[Gate] = ()) -> GateSummary:
+    """Combine the results into one verdict."""
+    failed = [result for result in failures(results) if result.gate not in overruled]
+    failed_fields: list[str] = []
+    causes: dict[str, list[str]] = {}
     for result in failed:
+        failed_fields += result.failed_fields
         for name, cause in result.causes.items():
-            causes[name] = f"{causes[name]}; {cause}" if name in causes else cause
-    summary = {
-        "passed": not failed,
-        "failed_gates": list(dict.fromkeys(result.gate for result in failed)),
-        "failed_fields": list(dict.fromkeys(name for result in failed for name in result.failed_fields)),
-        "causes": causes,
-        "overruled": list(overruled),
-        "gates": [asdict(result) for result in results],
-    }
-    if failed:
-        summary |= {"rows_checked": failed[0].rows_checked, "data_docs": failed[0].data_docs}
-    return summary
+            causes.setdefault(name, []).append(cause)
+    leading = failed[0] if failed else parity_result(results)
+    return GateSummary(
+        passed=not failed,
+        failed_fields=list(dict.fromkeys(failed_fields)),
+        causes={name: "; ".join(texts) for name, texts in causes.items()},
+        rows_checked=leading.rows_checked,
+        data_docs=leading.data_docs,
+        failed_gates=list(dict.fromkeys(result.gate for result in failed)),
+        overruled=sorted(overruled),
+        gates=list(results),
+    )
 
 
 def refusal(message: str, results: Sequence[GateResult]) -> GateError:
-    """For gates that stop a job before it has a model."""
-    days = sorted(result.day for result in results if result.day and not result.passed)
-    return GateError(message, summarise_gates(results) | {"published": False} | ({"day": days[0]} if days else {}))
+    """Return the error that stops a job before it has a model. At least one of `results` has failed."""
+    failed_days = [result.day for result in failures(results) if result.day]
+    return GateError(message, Refusal(**dict(summarise_gates(results)), day=min(failed_days, default=None)))
 
 
-def store_verdict(folder: str, verdict: "Verdict", **details: Any) -> None:
-    write_manifest(folder, asdict(verdict) | {"data_docs": relative(folder, verdict.data_docs)} | details)
-
-
-def read_verdict(folder: str) -> dict[str, Any]:
-    verdict = {key: value for key, value in read_manifest(folder).items() if key != "format_version"}
-    return verdict | {"data_docs": resolve(folder, verdict["data_docs"])}
-
-
-def describe_verdict(title: str, result: dict[str, Any]) -> list[str]:
-    causes = [f"        {name}: {cause}" for name, cause in result["causes"].items()]
-    more = [f"        and {len(causes) - PRINTED_CAUSES:,} more; see --json"] if len(causes) > PRINTED_CAUSES else []
-    head = f"{title + ':':7} {'passed' if result['passed'] else 'FAILED'} on {result['rows_checked']:,} rows"
-    return [head, *causes[:PRINTED_CAUSES], *more]
+def describe_verdict(title: str, verdict: Verdict) -> list[str]:
+    """Return the lines that a command prints: the outcome, and then each cause."""
+    outcome = "passed" if verdict.passed else "FAILED"
+    lines = [f"{title + ':':7} {outcome} on {verdict.rows_checked:,} rows"]
+    causes = list(verdict.causes.items())
+    lines += [f"{INDENT}{name}: {cause}" for name, cause in causes[:MAX_PRINTED_CAUSES]]
+    if len(causes) > MAX_PRINTED_CAUSES:
+        lines.append(f"{INDENT}and {len(causes) - MAX_PRINTED_CAUSES:,} more; see --json")
+    return lines

@@ -1,1 +1,1 @@
-"""Runs over a window of days."""
+"""Nightly runs: the data plan of a config with a `window`, and what it needs to know about days."""

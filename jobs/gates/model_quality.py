@@ -1,0 +1,36 @@
+"""The gates `skill` and `calibration`, which judge a model by its own validation metrics."""
+
+from typing import TYPE_CHECKING
+
+from fieldwise.config.run_config import Config
+from fieldwise.store import layout
+from fieldwise.store.stages import Stage
+from fieldwise.store.verdicts import Verdict
+from jobs.gates.verdicts import Gate, GateResult, ensure_verdict
+
+if TYPE_CHECKING:
+    from training.stored_model import StoredModel
+
+
+def judge_model(model: "StoredModel", config: Config) -> list[GateResult]:
+    """Return both gates' results. They need no earlier release, so they also guard the first one."""
+    metrics = model.manifest.metrics.valid
+    factor = config.gates.calibration_factor
+
+    def skill(folder: str) -> Verdict:
+        from expectations.promotion import judge_skill
+
+        return judge_skill(metrics, model.shards, factor, folder)
+
+    def calibration(folder: str) -> Verdict:
+        from expectations.promotion import judge_calibration
+
+        return judge_calibration(metrics, model.shards, factor, folder)
+
+    def stage(gate: Gate) -> Stage:
+        return Stage(config.output, layout.PROMOTIONS, gate, layout.key_of(model.folder), metrics, factor)
+
+    return [
+        ensure_verdict(Gate.SKILL, stage(Gate.SKILL), skill),
+        ensure_verdict(Gate.CALIBRATION, stage(Gate.CALIBRATION), calibration),
+    ]

@@ -1,0 +1,52 @@
+"""The stage `shards`: transform, shuffle and pack the rows that training reads."""
+
+from fieldwise.shards.table import Shards, finish_shards
+from fieldwise.store.stages import Stage
+from fieldwise.store import layout
+from jobs.gates.training_rows import ensure_source_counts, judge_shards
+from jobs.stages.data_plan import DataPlan, StoredStatistics
+from jobs.stages.source import open_data_plan
+from jobs.stages.stats import ensure_statistics
+from jobs.workspace import Workspace
+
+# The keys of the config that the shards depend on, besides those of the statistics.
+CONFIG_KEYS = {"keep_negatives", "metrics"}
+
+
+def prepare_shards(workspace: Workspace) -> Shards:
+    """Run the stages from the source to the shards, with no gate between them."""
+    data = open_data_plan(workspace)
+    return ensure_shards(data, ensure_statistics(data))
+
+
+def ensure_shards(data: DataPlan, stats: StoredStatistics) -> Shards:
+    """Return the shards, with their gates' verdicts stored beside them. A verdict that fails raises nothing here."""
+    if data.given_shards:
+        return data.given_shards
+    shards = ensure_shard_table(data, stats)
+    ensure_source_counts(data, shards)
+    judge_shards(shards, data.config)
+    return shards
+
+
+def ensure_shard_table(data: DataPlan, stats: StoredStatistics) -> Shards:
+    """Return the packed rows alone, and write them if they are not stored yet."""
+    settings = data.config.model_dump(include=CONFIG_KEYS)
+    inputs = [layout.key_of(stats.folder), stats.statistics.id, settings, *data.shards_key(stats.statistics)]
+    stage = Stage(data.config.output, layout.SHARDS, *inputs)
+    shards = stage.reuse(Shards.open_checked) or _write(data, stats, stage)
+    data.workspace.note_rebuildable(shards.table)
+    return shards
+
+
+def _write(data: DataPlan, stats: StoredStatistics, stage: Stage) -> Shards:
+    from pipelines.shards import write_shard_table
+
+    workspace = data.workspace
+    rows = data.rows_to_pack(stats.statistics)
+    counts = data.count_rows_to_pack(stats)
+    with stage.attempt() as table:
+        written = write_shard_table(workspace.spark(), rows, table, data.config, stats.statistics, counts)
+        workspace.snapshot.check_unchanged()
+        statistics_folder = layout.relative(data.config.output, stats.folder)
+        return finish_shards(table, stage.key, stats.statistics, written, statistics_folder=statistics_folder)
