@@ -1,6 +1,8 @@
 """The options that several commands share, and the decorator that gives them to a job."""
 
 import inspect
+import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
@@ -58,6 +60,8 @@ def job(app: typer.Typer, dated: bool = False) -> Callable[[Callable[..., None]]
         command = Command(declaration.__name__)
 
         def handle(config: str, overrides: list[str] | None, json: bool, result: str | None, **arguments: Any) -> None:
+            # The command has this process to itself. A user's own encoder or backbone may lie in the working directory.
+            sys.path.append(os.getcwd())
             execute(command, partial(run_command, command.value, config, overrides or (), **arguments), json, result)
 
         declarations: list[Callable[..., None]] = [declaration]

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import time
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,7 @@ import pytest
 
 from benchmarks.synthetic import click_log
 from tests.helpers import BIN, QUICK, ROOT, command, run_job, write_config
+from tests.jobs.week import SETTINGS as NIGHTLY
 from tests.manual import documented
 
 ROLES = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"], **QUICK}
@@ -26,6 +28,7 @@ def result_of(done):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_the_demo_prints_its_auc_the_verdict_and_the_bundle(tmp_path):
     arguments = ["run", ROOT / "conf/demo.yaml", "--set", f"output={tmp_path}"]
 
@@ -38,6 +41,7 @@ def test_the_demo_prints_its_auc_the_verdict_and_the_bundle(tmp_path):
     assert Path(result["report"]).is_file()
 
 
+@pytest.mark.slow
 def test_training_from_shards_needs_neither_java_nor_the_source(spark, tmp_path):
     config = write_config(tmp_path, source=click_log(1000, 3, 1), **ROLES)
     shards = run_job("shards", config)
@@ -55,13 +59,14 @@ def test_training_from_shards_needs_neither_java_nor_the_source(spark, tmp_path)
 
 
 @pytest.mark.parametrize("launcher", ["horovodrun", "torchrun"])
+@pytest.mark.slow
 def test_the_same_job_runs_under_an_outside_launcher(spark, tmp_path, launcher):
     config = write_config(tmp_path, source=click_log(1000, 3, 1), **ROLES).rename(tmp_path / "fieldwise.yaml")
     run_job("shards", config)
-    own = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PATH": f"{BIN}:{os.environ['PATH']}"}
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PATH": f"{BIN}:{os.environ['PATH']}"}
     (words,) = documented(launcher)
 
-    done = subprocess.run([*words, "--json"], capture_output=True, text=True, env=os.environ | own, cwd=tmp_path)
+    done = subprocess.run([*words, "--json"], capture_output=True, text=True, env=os.environ | variables, cwd=tmp_path)
 
     assert done.returncode == 0, done.stderr
     (line,) = done.stdout.splitlines()
@@ -78,6 +83,7 @@ def own_parts_config(folder, **train):
     return write_config(folder, **ROLES | {"model": model, "train": {"epochs": 2, "device": "cpu"} | train})
 
 
+@pytest.mark.slow
 def test_a_users_own_parts_are_trained_exported_and_gated(spark, tmp_path):
     shards = Path(run_job("shards", write_config(tmp_path, source=click_log(1000, 3, 1), **ROLES))["table"])
     config = own_parts_config(tmp_path)
@@ -93,11 +99,12 @@ def test_a_users_own_parts_are_trained_exported_and_gated(spark, tmp_path):
     assert json.loads(failed.stdout)["failed_fields"] == ["c0", "score"]
 
 
+@pytest.mark.slow
 def test_a_killed_job_leaves_no_rank_and_no_result_and_then_resumes(small_shards, tmp_path):
     config = own_parts_config(tmp_path, workers=2, epochs=10, patience=10)
     arguments = ["train", config, "--shards", small_shards.table, "--json"]
     with subprocess.Popen([BIN / "fieldwise", *arguments], stderr=subprocess.DEVNULL) as job:
-        while not list(tmp_path.glob("out/checkpoints/*.npz")) and job.poll() is None:
+        while not list(tmp_path.glob("out/checkpoints/[0-9a-f]*")) and job.poll() is None:
             time.sleep(0.02)
         ranks = psutil.Process(job.pid).children()
         listening = {link.laddr.ip for rank in ranks for link in rank.net_connections()}
@@ -118,7 +125,7 @@ def test_a_killed_job_leaves_no_rank_and_no_result_and_then_resumes(small_shards
         ("stats", "source.path=nowhere.csv", "no data at .*nowhere.csv"),
         ("stats", "numeric=[prize]", "Did you mean 'price'"),
         ("run", "model.encoder=dear", "Did you mean 'deer'"),
-        ("stats", "numeric=[note]", "'note' has 1 of 1 values .* such as 'hello'"),
+        pytest.param("stats", "numeric=[note]", "'note' has 1 of 1 values .* such as 'hello'", marks=pytest.mark.slow),
     ],
 )
 def test_bad_config_or_input_exits_2_with_one_message_and_no_stack_trace(tmp_path, job, override, message):
@@ -137,3 +144,21 @@ def test_a_job_that_needs_java_says_so(tmp_path):
 
     assert done.returncode == 2
     assert "needs Java 25" in done.stderr
+
+
+def test_a_day_that_is_not_over_exits_3_and_says_so_in_the_result_file(tmp_path):
+    tomorrow = datetime.now().date() + timedelta(2)
+
+    done = command("run", write_config(tmp_path, **NIGHTLY), "--date", tomorrow, "--result", tmp_path / "result.json")
+
+    assert done.returncode == 3
+    assert '"exit_code": 3' in (tmp_path / "result.json").read_text()
+
+
+def test_flags_that_clash_leave_no_earlier_success_in_the_result_file(tmp_path):
+    result = tmp_path / "result.json"
+    result.write_text('{"exit_code": 0}')
+
+    command("run", write_config(tmp_path, **NIGHTLY), "--cold-start", "--refresh-statistics", "--result", result)
+
+    assert '"exit_code": 2' in result.read_text()

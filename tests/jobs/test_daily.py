@@ -1,4 +1,4 @@
-"""A week of nightly runs on a synthetic Delta table."""
+"""A week of nightly runs on a synthetic Delta table. `test_nightly.py` has the few that are quick."""
 
 import json
 import re
@@ -16,59 +16,16 @@ from sklearn.metrics import log_loss, roc_auc_score
 from fieldwise import InputError, Scorer, Statistics
 from fieldwise.errors import GateError, NotReadyError
 from fieldwise.shards.table import Shards
-from fieldwise.store.stages import read_manifest
-from jobs.commands.run import describe
 from tests.helpers import ROOT, command, read_delta, run_job, snapshot_of, write_config
+from tests.jobs.results import printed
+from tests.jobs.week import ROWS, SETTINGS, Week, day_of_clicks, on_day
 from tests.serving import replaced
+from training.stored_model import StoredModel
 
-pytestmark = pytest.mark.usefixtures("spark")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark")]
 
-ROWS = 1500
-SETTINGS = {
-    "source": "clicks",
-    "numeric": ["price", "age"],
-    "categorical": ["shop"],
-    "split": {},
-    "window": {"time": "ts", "days": 3, "zone": "America/New_York"},
-    "model": {"encoder": {"name": "knots", "bins": 8}, "backbone": {"name": "dnn", "hidden": [8]}, "dim": 4},
-    "train": {"epochs": 2, "batch_size": 128, "learning_rate": 0.01, "device": "cpu"},
-}
 WITH_RATING = "numeric=[price, age, rating]"
 LAST_SETTINGS = [WITH_RATING, "window.skip=[2026-03-09]"]
-
-
-def day_of_clicks(day, rows=ROWS, shops="aabbc", price_unit=1):
-    """March 2026, in New York. Its clocks go forward on the 8th, so 05:00 to 04:00 UTC is always within the day."""
-    random = np.random.default_rng([day, rows])
-    price, age, rating = random.lognormal(3, 0.5, rows), random.normal(size=rows), random.normal(size=rows)
-    shop = random.choice(list(shops), rows)
-    logit = 2 * (3 - np.log(price)) + age + rating + (shop == "a") - 1
-    times = np.datetime64(f"2026-03-{day:02}T05", "us") + random.integers(0, 23 * 3600, rows) * 1_000_000
-    columns = {"ts": pa.array(times, pa.timestamp("us", "UTC")), "price": price * price_unit, "age": age}
-    return pa.table(columns | {"rating": rating, "shop": shop, "y": random.random(rows) < 1 / (1 + np.exp(-logit))})
-
-
-def on_day(rows, day):
-    return rows.filter(pc.equal(pc.day(rows["ts"].cast(pa.timestamp("us", "America/New_York"))), day))
-
-
-class Week:
-    def __init__(self, folder):
-        self.config, self.source, self.output = folder / "config.yaml", folder / "clicks", folder / "out"
-        self.nights = {}
-
-    def land(self, day, **options):
-        write_deltalake(self.source, day_of_clicks(day, **options), mode="append")
-
-    def night(self, day, *overrides, **arguments):
-        """The run on the morning after `day`, and what it did."""
-        before = set(self.output.glob("days/*"))
-        try:
-            result = run_job("run", self.config, *overrides, date=date(2026, 3, day + 1), **arguments)
-        except (GateError, NotReadyError) as error:
-            result = error.to_report()
-        scanned = sorted(int(read_manifest(str(own))["day"][-2:]) for own in set(self.output.glob("days/*")) - before)
-        return result | {"scanned": scanned, "current": run_job("status", self.config)["current"]}
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +103,7 @@ def test_merged_statistics_match_a_full_fit_after_late_rows_and_a_deletion(week)
     assert merged.categorical == full.categorical
     for name, field in merged.numeric.items():
         assert (field.mean, field.std) == pytest.approx((full[name].mean, full[name].std), rel=1e-12)
-        ranks = [np.searchsorted(np.sort(rows[name]), own.bucket_edges) / len(rows) for own in (field, full[name])]
+        ranks = [np.searchsorted(np.sort(rows[name]), fitted.bucket_edges) / len(rows) for fitted in (field, full[name])]
         assert np.abs(ranks[0] - ranks[1]).max() < 0.002
 
 
@@ -158,9 +115,7 @@ def test_a_warm_start_freezes_statistics_appends_categories_and_learns_only_what
     assert new.categorical["shop"].tokens == (*old.categorical["shop"].tokens, "n")
     assert new["price"].is_same(old["price"])
     assert arrived["warm_start"]["prediction_shift"]["max"] < 1e-6
-    packed = [
-        Shards.open(week.output / read_manifest(own["model"])["shards"]).rows["train"] for own in (arrived, changed)
-    ]
+    packed = [StoredModel(str(week.output), night["model"]).shards.rows["train"] for night in (arrived, changed)]
     # The 6th is new, the 5th has late rows, and the 4th has lost some.
     assert packed == [ROWS, sum(len(on_day(week.rows_then, day)) for day in (4, 5, 6))]
 
@@ -171,16 +126,17 @@ def test_a_new_field_is_learnt_on_top_of_the_old_weights(week):
     assert night["warm_start"]["added"] == ["rating"]
     assert statistics_of(night)["price"].is_same(statistics_of(week.nights["first"])["price"])
     assert night["metrics"]["valid"]["auc"] > night["current_metrics"]["auc"] + 0.02
-    assert "added 'rating'" in describe(night)
+    assert "added 'rating'" in printed(night)
 
 
 def test_the_current_model_is_measured_on_the_candidates_validation_rows(week):
-    rows, found = on_day(read_delta(week.source), 8), week.nights["new field"]["current_metrics"]
+    rows = on_day(read_delta(week.source), 8)
+    metrics = week.nights["new field"]["current_metrics"]
     scores = Scorer.load(week.nights["changed"]["bundle"]).predict(rows)
 
-    assert found["rows"] == week.nights["new field"]["metrics"]["valid"]["rows"] == ROWS
-    assert found["auc"] == pytest.approx(roc_auc_score(rows["y"], scores), abs=1e-5)
-    assert found["logloss"] == pytest.approx(log_loss(rows["y"], scores), abs=1e-6)
+    assert metrics["rows"] == week.nights["new field"]["metrics"]["valid"]["rows"] == ROWS
+    assert metrics["auc"] == pytest.approx(roc_auc_score(rows["y"], scores), abs=1e-5)
+    assert metrics["logloss"] == pytest.approx(log_loss(rows["y"], scores), abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["cents", "after cents"])
@@ -296,8 +252,8 @@ def test_accepted_drift_and_refreshed_statistics_are_reported_and_a_worse_model_
     assert statistics_of(night)["price"].mean > 500
     assert (night["passed"], night["published"]) == (False, False)
     assert "validation log loss is" in night["causes"]["(promotion)"]
-    assert "Gate promotion: FAILED" in describe(night)
-    assert "Audit:  passed" in describe(night)
+    assert "Gate promotion: FAILED" in printed(night)
+    assert "Audit:  passed" in printed(night)
     assert night["current"]["model"].endswith(Path(week.nights["skipped"]["model"]).name)
 
 
@@ -360,20 +316,3 @@ def test_spark_reads_the_table_current(week, spark):
         week.nights["skipped"]["bundle"],
         week.nights["skipped"]["stats_id"],
     )
-
-
-def test_a_day_that_is_not_over_exits_3_and_says_so_in_the_result_file(tmp_path):
-    tomorrow = datetime.now().date() + timedelta(2)
-
-    done = command("run", write_config(tmp_path, **SETTINGS), "--date", tomorrow, "--result", tmp_path / "result.json")
-
-    assert done.returncode == 3
-    assert '"exit_code": 3' in (tmp_path / "result.json").read_text()
-
-
-def test_flags_that_clash_leave_no_earlier_success_in_the_result_file(tmp_path):
-    (result := tmp_path / "result.json").write_text('{"exit_code": 0}')
-
-    command("run", write_config(tmp_path, **SETTINGS), "--cold-start", "--refresh-statistics", "--result", result)
-
-    assert '"exit_code": 2' in result.read_text()

@@ -26,6 +26,7 @@ def published(spark, tmp_path_factory):
     return config, Scorer.load(run_job("run", config)["bundle"])
 
 
+@pytest.mark.slow
 def test_drift_ranks_the_fields_that_moved_within_a_date_range(published, tmp_path):
     rows = click_log(6000, numeric=5, categorical=2, seed=1)
     late = rows["ts"].to_numpy() >= np.datetime64("2026-01-08")
@@ -55,7 +56,7 @@ def test_transform_writes_what_the_statistics_and_the_model_give(published, tmp_
 
     assert run_job("transform", config, **paths)["rows"] == len(ROWS)
     table = read_delta(paths["output"]).sort_by("request_id")
-    assert table.column_names == ["request_id", *(f"n{place}__z" for place in range(5)), "c0__id", "c1__id"]
+    assert table.column_names == ["request_id", *(f"n{index}__z" for index in range(5)), "c0__id", "c1__id"]
     assert table["n4__z"].null_count == ROWS["n4"].null_count > 0
     np.testing.assert_array_equal(
         np.transpose(table.columns[1:]), np.hstack([stats.standardize(ROWS), stats.ids(ROWS)])
@@ -95,6 +96,7 @@ def test_unfit_data_is_stopped_before_training(tmp_path, rows, name, cause):
     assert not (tmp_path / "out/models").exists()
 
 
+@pytest.mark.slow
 def test_the_verdict_travels_with_the_shards_and_a_test_split_can_be_waived(tmp_path):
     config = write_config(tmp_path, source=SMALL.filter(pc.field("split") != "test"), **ROLES)
     moved = Path(run_job("shards", config)["table"]).rename(tmp_path / "moved")

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,13 @@ from sklearn.metrics import roc_auc_score
 from fieldwise import InputError, Scorer
 from fieldwise.errors import GateError
 from fieldwise.store.releases import read_releases
-from jobs.commands.run import describe
-from jobs.commands.status import describe as describe_status
+from jobs import run_command
+from jobs.cli.exit_codes import exit_code_of
+from jobs.commands import promote as promote_command
+from jobs.commands import status as status_command
 from tests.browser import opened
-from tests.helpers import QUICK, by_split, command, run_job, snapshot_of, write_config
+from tests.helpers import QUICK, by_split, run_job, snapshot_of, write_config
+from tests.jobs.results import printed, shift_stored_logits
 from tests.serving import replaced
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -53,18 +57,24 @@ def shuffled(name):
     return replaced(ROWS, **{name: np.random.default_rng(1).permutation(ROWS[name])})
 
 
+class Project(NamedTuple):
+    config: Path
+    good: dict
+    worse: dict
+
+
 @pytest.fixture(scope="module")
 def first(spark, tmp_path_factory):
     """A good release, and a clearly worse bundle that `run` has refused."""
     config = write_config(tmp_path_factory.mktemp("gates"), source=ROWS, **SETTINGS)
-    return config, run_job("run", config), run_job("run", config, WEAKER)
+    return Project(config, run_job("run", config), run_job("run", config, WEAKER))
 
 
 @pytest.fixture
 def config(first, tmp_path):
     """Another `output` with that release, over the same source."""
-    shutil.copytree(first[0].with_name("out"), tmp_path / "out")
-    return write_config(tmp_path, source=first[0].with_name("data.parquet"), **SETTINGS)
+    shutil.copytree(first.config.with_name("out"), tmp_path / "out")
+    return write_config(tmp_path, source=first.config.with_name("data.parquet"), **SETTINGS)
 
 
 def run_on(rows, config, *overrides, **arguments):
@@ -84,9 +94,8 @@ def test_a_sound_model_of_one_epoch_passes_a_verdict_of_each_name(first):
     config, result, _ = first
 
     assert result["published"]
-    assert [gate["gate"] for gate in result["gates"]] == [
-        *("training_data", "keys", "leaks", "parity", "skill", "calibration")
-    ]
+    names = [gate["gate"] for gate in result["gates"]]
+    assert names == ["training_data", "keys", "leaks", "parity", "skill", "calibration"]
     for gate in result["gates"]:
         project = Path(gate["data_docs"].partition("/gx/")[0])
         assert json.loads((project / f"gx/checkpoints/{gate['gate']}.json").read_text())["name"] == gate["gate"]
@@ -102,9 +111,9 @@ def test_a_clearly_worse_model_is_refused_with_the_difference_and_its_interval(f
     difference = worse["difference"]["auc"]
     assert difference["value"] == pytest.approx(aucs[0] - aucs[1], abs=1e-6)
     assert difference["low"] < difference["value"] < difference["high"] < 0
-    assert "{value:+.4f} (99% interval {low:+.4f} to {high:+.4f})".format(**difference) in describe(worse)
-    assert "Gate promotion: FAILED" in describe(worse)
-    assert "Audit:  passed" in describe(worse)
+    assert "{value:+.4f} (99% interval {low:+.4f} to {high:+.4f})".format(**difference) in printed(worse)
+    assert "Gate promotion: FAILED" in printed(worse)
+    assert "Audit:  passed" in printed(worse)
 
 
 def test_a_refusal_is_repeated_without_writing_anything(first):
@@ -121,9 +130,10 @@ def test_a_worse_model_is_refused_without_the_source_too(first, config):
     result = run_job("run", config, WEAKER, "source.path=absent", shards=shards)
 
     assert (result["failed_gates"], result["notes"]) == (["promotion"], [])
-    assert result["difference"]["auc"] == pytest.approx(first[2]["difference"]["auc"], abs=1e-6)
+    assert result["difference"]["auc"] == pytest.approx(first.worse["difference"]["auc"], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_shuffled_labels_and_a_huge_learning_rate_replace_no_model(config):
     for result in (run_on(shuffled("y"), config), run_job("run", config, "train.learning_rate=3")):
         assert not result["passed"]
@@ -131,6 +141,7 @@ def test_shuffled_labels_and_a_huge_learning_rate_replace_no_model(config):
     assert statuses(config) == ["current"]
 
 
+@pytest.mark.slow
 def test_a_first_release_with_one_huge_weight_is_no_better_than_the_mean(tmp_path):
     weights = np.ones(SIZE)
     weights[np.flatnonzero(pc.and_(ROWS["y"], pc.equal(ROWS["split"], "train")))[0]] = 9999999999
@@ -154,6 +165,7 @@ def test_inverted_labels_are_stopped_before_training(config):
     assert refusal.value.verdict["failed_gates"] == ["label_rate"]
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_label_is_refused_by_name_unless_it_is_allowed(tmp_path):
     rows = ROWS.append_column("x_copy", ROWS["y"].cast("float64"))
     rows = rows.append_column("outcome", pc.if_else(ROWS["y"], "sold", None))
@@ -173,6 +185,7 @@ def test_another_label_cannot_take_over_the_output(config, overrides):
         run_job("run", config, *overrides)
 
 
+@pytest.mark.slow
 def test_shards_whose_gate_never_ran_are_not_taken_for_passed(tmp_path):
     config = write_config(tmp_path, source=ROWS.append_column("x_copy", ROWS["y"]), **SETTINGS)
     shards = run_job("shards", config)["table"]
@@ -184,6 +197,7 @@ def test_shards_whose_gate_never_ran_are_not_taken_for_passed(tmp_path):
         run_job("run", config, "key=[]", shards=shards)
 
 
+@pytest.mark.slow
 def test_another_split_is_compared_only_on_rows_that_neither_model_trained_on(config):
     result = run_job("run", config, WEAKER, "split={time: time, valid_from: 0.5}")
 
@@ -192,15 +206,17 @@ def test_another_split_is_compared_only_on_rows_that_neither_model_trained_on(co
     assert result["failed_gates"] == ["promotion"]
 
 
+@pytest.mark.slow
 def test_a_rewritten_source_is_compared_unless_its_split_was_dealt_anew(config):
     assert run_on(shuffled("x1"), config, no_publish=True)["difference"]
 
     result = run_on(shuffled("split"), config)
 
     assert (result["published"], result["difference"]) == (True, None)
-    assert "trained on some of the validation rows" in describe(result)
+    assert "trained on some of the validation rows" in printed(result)
 
 
+@pytest.mark.slow
 def test_rows_that_the_current_model_cannot_score_meet_the_other_gates(config):
     rows = replaced(ROWS, x2=np.where(ROWS["x2"].to_numpy() > 0, "high", "low"))
 
@@ -210,6 +226,7 @@ def test_rows_that_the_current_model_cannot_score_meet_the_other_gates(config):
     assert "it cannot score the new rows. Column 'x2'" in result["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_bundle_can_be_tried_and_then_promoted(config):
     tried = run_job("run", config, "train.seed=1", no_publish=True)
     assert (tried["passed"], tried["published"], statuses(config)) == (True, False, ["current"])
@@ -221,19 +238,20 @@ def test_a_bundle_can_be_tried_and_then_promoted(config):
 
 
 def test_promote_applies_the_gates_and_force_is_recorded(first, config):
-    arguments = ["promote", config, "--bundle", moved(first[2]["bundle"], config)]
+    bundle = moved(first.worse["bundle"], config)
 
-    refused, forced = command(*arguments), command(*arguments, "--force", "--json")
+    refused = run_command("promote", config, bundle=bundle)
+    forced = run_command("promote", config, bundle=bundle, force=True)
 
-    assert (refused.returncode, forced.returncode) == (4, 0), refused.stderr + forced.stderr
-    assert "Gate promotion: FAILED" in refused.stdout
-    assert json.loads(forced.stdout)["published"]
+    assert (exit_code_of(refused), exit_code_of(forced)) == (4, 0)
+    assert "Gate promotion: FAILED" in promote_command.describe(refused)
+    assert forced.published
     current = run_job("status", config)["current"]
     assert (current["number"], current["forced"], current["overruled"]) == (2, True, ["promotion"])
 
 
 def test_a_limit_that_the_user_gave_holds_and_the_loss_is_carried_on(first, config):
-    bundle, drop = moved(first[2]["bundle"], config), -first[2]["difference"]["auc"]["value"]
+    bundle, drop = moved(first.worse["bundle"], config), -first.worse["difference"]["auc"]["value"]
 
     def promote(limit):
         return run_job("promote", config, f"gates={{max_auc_drop: {limit}, max_logloss_rise: 1}}", bundle=bundle)
@@ -242,13 +260,14 @@ def test_a_limit_that_the_user_gave_holds_and_the_loss_is_carried_on(first, conf
     assert read_releases(str(config.with_name("out")))[-1].shortfall["auc"]["value"] == pytest.approx(drop)
 
 
+@pytest.mark.slow
 def test_small_losses_are_held_together_to_the_release_before_them(first, config):
     """The first step loses a part of one field's signal, and the second the rest."""
-    drop = -first[2]["difference"]["auc"]["value"]
+    drop = -first.worse["difference"]["auc"]["value"]
     limits = f"gates={{max_auc_drop: {0.9 * drop}, max_logloss_rise: 1}}"
     rows = ROWS.append_column("sign", pc.sign(ROWS["x1"]))
     assert run_on(rows, config, "numeric=[x0, sign]", limits)["published"]
-    assert "since release 1" in describe_status(run_job("status", config))
+    assert "since release 1" in status_command.describe(run_command("status", config))
 
     result = run_job("run", config, "source.path=new.parquet", WEAKER, limits)
 
@@ -256,17 +275,17 @@ def test_small_losses_are_held_together_to_the_release_before_them(first, config
     assert "and release 1's" in result["causes"]["(promotion)"]
 
 
+@pytest.mark.slow
 def test_force_passes_over_neither_parity_nor_another_outputs_bundle(first, config):
-    model = config.with_name("out") / "models" / Path(first[2]["model"]).name
+    model = config.with_name("out") / "models" / Path(first.worse["model"]).name
     shutil.rmtree(config.with_name("out") / "audits")
-    arrays = dict(np.load(model / "weights.npz"))
-    np.savez(model / "weights.npz", **arrays | {"prior": arrays["prior"] + np.float32(0.01)})
+    shift_stored_logits(model, 0.01)
 
-    result = run_job("promote", config, bundle=moved(first[2]["bundle"], config), force=True)
+    result = run_job("promote", config, bundle=moved(first.worse["bundle"], config), force=True)
 
     assert (result["published"], result["failed_gates"], statuses(config)) == (False, ["parity"], ["current"])
     with opened(result["report"]) as page:
         card = page.locator(".card", has_text="Audit: failed")
         assert card.locator("td").all_text_contents() == list(result["causes"].values())
     with pytest.raises(InputError, match="is not one of the bundles in"):
-        run_job("promote", config, "output=other", bundle=first[1]["bundle"], force=True)
+        run_job("promote", config, "output=other", bundle=first.good["bundle"], force=True)

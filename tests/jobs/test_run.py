@@ -16,6 +16,7 @@ from benchmarks.synthetic import click_log
 from fieldwise import InputError, Scorer
 from fieldwise.store.releases import current_bundle, read_releases
 from tests.helpers import QUICK, by_split, read_delta, run_job, snapshot_of, write_config
+from tests.jobs.results import shift_stored_logits
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -46,12 +47,12 @@ def test_reported_metrics_are_those_of_the_published_bundle_on_the_raw_rows(publ
     for split in ("valid", "test"):
         rows, metrics = by_split(ROWS)[split], result["metrics"][split]
         labels, weights, scores = rows["clicked"].to_numpy(), rows["w"].to_numpy(), scorer.predict(rows)
-        own = rows["c0"].to_numpy() == "v1"
+        in_slice = rows["c0"].to_numpy() == "v1"
         assert metrics["rows"] == len(rows)
         assert metrics["auc"] == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights), abs=1e-4)
         assert metrics["logloss"] == pytest.approx(log_loss(labels, scores, sample_weight=weights), abs=1e-5)
         assert metrics["slices"]["c0"]["v1"]["auc"] == pytest.approx(
-            roc_auc_score(labels[own], scores[own], sample_weight=weights[own]), abs=1e-4
+            roc_auc_score(labels[in_slice], scores[in_slice], sample_weight=weights[in_slice]), abs=1e-4
         )
         assert min(metrics["auc"], metrics["gauc"]) > 0.65
         assert metrics["predicted_over_observed"] == pytest.approx(1, abs=0.2)
@@ -77,6 +78,7 @@ def test_a_moved_output_folder_can_be_audited_without_the_source(copied):
     assert Path(result["data_docs"]).is_relative_to(config.parent)
 
 
+@pytest.mark.slow
 def test_a_bundle_that_disagrees_with_the_shards_is_not_published(copied):
     config, shards = copied
     sample = pq.read_table(shards / "_sample/valid.parquet")
@@ -95,9 +97,8 @@ def test_a_bundle_that_disagrees_with_the_shards_is_not_published(copied):
 
 def test_a_bundle_that_disagrees_with_the_trained_model_fails_the_audit(copied):
     config, _ = copied
-    (weights,) = (config.parent / "out/models").glob("*/weights.npz")
-    arrays = dict(np.load(weights))
-    np.savez(weights, **arrays | {"prior": arrays["prior"] + np.float32(0.001)})
+    (model,) = (config.parent / "out/models").iterdir()
+    shift_stored_logits(model, 0.001)
 
     assert run_job("audit", config)["failed_fields"] == ["score"]
 
@@ -114,6 +115,7 @@ def test_a_damaged_bundle_is_exported_again(copied):
     assert current_bundle(str(config.parent / "out")) == result["bundle"] != damaged
 
 
+@pytest.mark.slow
 def test_a_users_own_part_is_exported_only_if_it_loads_as_it_was_trained(small_shards, tmp_path):
     backbone = {"name": "tests.jobs.own_parts:Forgetful", "squash": "cos"}
     config = write_config(tmp_path, model={"backbone": backbone}, train={"epochs": 1})
@@ -179,6 +181,7 @@ def test_audit_and_score_never_train(tmp_path, job, arguments):
 
 @pytest.mark.usefixtures("real_data")
 @pytest.mark.parametrize(("name", "fuxictr_auc"), [("criteo", 0.7518), ("santander", 0.8153)])
+@pytest.mark.slow
 def test_two_horovod_ranks_through_petastorm_beat_fuxictr_on_real_data(tmp_path, name, fuxictr_auc):
     train = {"workers": 2, "engine": "horovod", "reader": "petastorm", "device": "cpu"}
 

@@ -18,12 +18,12 @@ MARK = "FIELDWISE_TEST_JOB"
 
 def processes_of(job_mark):
     """By their environment, which an orphan keeps."""
-    found = []
+    processes = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get(MARK) == job_mark and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
+                processes.append(process)
+    return processes
 
 
 def is_running(job, word):
@@ -39,8 +39,8 @@ def is_running(job, word):
     [
         ("launcher.Main", signal.SIGINT, True),
         ("deploy.SparkSubmit", signal.SIGTERM, False),
-        ("pyspark.daemon", signal.SIGTERM, False),
-        ("pyspark.daemon", signal.SIGINT, True),
+        pytest.param("pyspark.daemon", signal.SIGTERM, False, marks=pytest.mark.slow),
+        pytest.param("pyspark.daemon", signal.SIGINT, True, marks=pytest.mark.slow),
     ],
     ids=["before Java", "as Java starts", "SIGTERM in a stage", "Ctrl-C in a stage"],
 )
