@@ -24,6 +24,7 @@ from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_lines
 
 FIELDWISE = Path(sys.executable).with_name("fieldwise")
+# The rows and the numeric fields of each input.
 INPUTS = {
     "small": (200_000, 256),
     "long": (2_000_000, 256),
@@ -33,19 +34,28 @@ INPUTS = {
 }
 AT_THE_LIMITS = {"widest": (20_000, 10_000), "vocabularies": (400_000, 4)}
 SIZES = INPUTS | AT_THE_LIMITS
-VOCABULARIES, VOCABULARY_SIZE = 40, 100_000
+VOCABULARIES = 40
+VOCABULARY_SIZE = 100_000
 JOBS = ("stats", "shards", "train", "export", "run", "score")  # after the others, `run` only audits and publishes
 
 
+def peak_bytes(process: psutil.Process) -> int:
+    """Return the most memory that the process has held so far."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    kilobytes = status.split("VmHWM:")[1].split()[0]
+    return int(kilobytes) * 1024
+
+
 def measure(*arguments: object) -> str:
-    started, peaks = time.perf_counter(), {"java": 0, "python": 0}
+    """Run a command, and describe its seconds and its peak memory."""
+    started = time.perf_counter()
+    peaks = {"java": 0, "python": 0}
     with psutil.Popen([FIELDWISE, *map(str, arguments)], stdout=subprocess.DEVNULL) as command:
         while command.poll() is None:
             with suppress(psutil.Error, FileNotFoundError, IndexError):
                 for process in (command, *command.children(recursive=True)):
                     kind = "java" if process.name() == "java" else "python"
-                    high_water = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-                    peaks[kind] = max(peaks[kind], int(high_water) * 1024)
+                    peaks[kind] = max(peaks[kind], peak_bytes(process))
             time.sleep(0.02 if time.perf_counter() < started + 1 else 0.25)
     if command.returncode:
         raise SystemExit(f"fieldwise {arguments[0]} failed")
@@ -54,7 +64,7 @@ def measure(*arguments: object) -> str:
 
 
 def with_long_ids(rows: pa.Table) -> pa.Table:
-    """More fields, each of whose ids has 32 characters and occurs in several rows."""
+    """Add categorical fields, each of whose ids has 32 characters and occurs in several rows."""
     for field in range(VOCABULARIES):
         random = np.random.default_rng(field)
         ids = pa.array([random.bytes(16).hex() for _ in range(VOCABULARY_SIZE)])
@@ -63,6 +73,7 @@ def with_long_ids(rows: pa.Table) -> pa.Table:
 
 
 def write_input(kind: str, folder: Path) -> dict[str, object]:
+    """Write one of the inputs, and return a config for it."""
     rows, fields = SIZES[kind]
     write_click_log(folder, rows, fields, files=max(2, rows * fields // 32_000_000))
     for file in sorted(folder.iterdir()):
@@ -85,14 +96,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--inputs", nargs="+", default=list(INPUTS), choices=list(SIZES))
     parser.add_argument("--master", default="local[*]")
-    arguments, lines = parser.parse_args(), []
+    arguments = parser.parse_args()
+    lines = []
     for kind in arguments.inputs:
         with tempfile.TemporaryDirectory() as scratch:
-            config, log = Path(scratch, "config.yaml"), Path(scratch, "log")
+            config = Path(scratch, "config.yaml")
+            log = Path(scratch, "log")
             config.write_text(json.dumps(write_input(kind, log) | {"spark": {"master": arguments.master}}))
-            scoring = ("--input", log, "--output", Path(scratch, "scores"))
-            cells = [measure(job, config, *scoring * (job == "score")) for job in JOBS]
-        lines.append([f"{kind}: {SIZES[kind][0]:,} x {SIZES[kind][1]:,}", *cells])
+            options = {"score": ["--input", log, "--output", Path(scratch, "scores")]}
+            cells = [measure(job, config, *options.get(job, [])) for job in JOBS]
+        rows, fields = SIZES[kind]
+        lines.append([f"{kind}: {rows:,} x {fields:,}", *cells])
         print(*lines[-1], sep=" | ", file=sys.stderr)
     print_lines("Seconds, and peak memory in Python / in Java", ["Input", *(f"`{job}`" for job in JOBS)], lines)
     print("fieldwise --help:", measure("--help"))

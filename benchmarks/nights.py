@@ -40,7 +40,7 @@ SYNTHETIC = {
 
 
 def living_ids(kind: int, slots: int, day: int, rows: int, seed: int) -> np.ndarray:
-    """Each slot holds one id after another, each for 20 to 40 days. Some ids get far more rows than others."""
+    """Draw a day's ids. Each slot holds one id after another, for 20 to 40 days each, and some are far more popular."""
     fixed = np.random.default_rng([seed, kind])
     lives = fixed.integers(20, 41, slots)
     generations = (day + fixed.integers(0, lives)) // lives
@@ -50,14 +50,17 @@ def living_ids(kind: int, slots: int, day: int, rows: int, seed: int) -> np.ndar
 
 
 def synthetic_day(number: int, rows: int, seed: int = 0) -> pa.Table:
-    """About 10% of the rows are clicked."""
-    day, random = FIRST_DAY + timedelta(number), np.random.default_rng([seed, 0, number])
+    """Return a day's rows, of which about 10% are clicked."""
+    day = FIRST_DAY + timedelta(number)
+    random = np.random.default_rng([seed, 0, number])
     rows = round(rows * WEEKDAY_TRAFFIC[day.weekday()])
-    ads, users = living_ids(1, 200, number, rows, seed), living_ids(2, 3000, number, rows, seed)
-    price, quality = random.lognormal(3, 0.5, rows), random.normal(size=rows)
+    ads = living_ids(1, 200, number, rows, seed)
+    users = living_ids(2, 3000, number, rows, seed)
+    price = random.lognormal(3, 0.5, rows)
+    quality = random.normal(size=rows)
     device = random.choice(["phone", "desktop", "tablet"], rows, p=[0.6, 0.3, 0.1])
-    of_the_day = WEEKDAY_LOG_ODDS[day.weekday()] + random.normal(0, 0.04)
-    log_odds = of_the_day + 0.7 * quality - np.log(price) + 0.6 * np.sin(ads) + 0.3 * (device == "phone") + 0.15
+    day_effect = WEEKDAY_LOG_ODDS[day.weekday()] + random.normal(0, 0.04)
+    log_odds = day_effect + 0.7 * quality - np.log(price) + 0.6 * np.sin(ads) + 0.3 * (device == "phone") + 0.15
     return pa.table(
         {
             "request_id": number * 10**9 + np.arange(rows),
@@ -73,6 +76,8 @@ def synthetic_day(number: int, rows: int, seed: int = 0) -> pa.Table:
 
 
 def _with_labels(change: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Callable[[pa.Table], pa.Table]:
+    """Return a fault that changes the labels. `change` gets them, and a uniform random number for each."""
+
     def plant(rows: pa.Table) -> pa.Table:
         labels = change(rows["clicked"].to_numpy(), np.random.default_rng(0).random(len(rows)))
         return rows.drop_columns("clicked").append_column("clicked", [labels])
@@ -97,6 +102,8 @@ FAULTS = {
 
 @dataclass(frozen=True)
 class Project:
+    """A config, its source of one file a day, and its `output`."""
+
     folder: Path
 
     @classmethod
@@ -114,7 +121,7 @@ class Project:
         try:
             result = run_job("run", self.folder / "config.yaml", date=day + timedelta(1))
         except GateError as refusal:
-            result = refusal.to_report()
+            result = refusal.report().to_document()
         assert result["published"] != bool(result["failed_gates"])
         auc = f"AUC {result['metrics']['valid']['auc']:.4f}" if "metrics" in result else "not trained"
         print(f"{day:%a %Y-%m-%d} {name or 'as it is'}: {auc}; {result['causes'] or 'published'}", flush=True)
@@ -122,16 +129,20 @@ class Project:
 
 
 def summary(name: str, nights: list[list[str]]) -> list[str]:
+    """Return a line of the table. `nights` holds the gates that stopped each night."""
     gates = sorted({gate for night in nights for gate in night})
-    return [name, str(len(nights)), str(sum(not night for night in nights)), ", ".join(gates)]
+    published = [night for night in nights if not night]
+    return [name, str(len(nights)), str(len(published)), ", ".join(gates)]
 
 
 def synthetic_nights(folder: Path, nights: int, rows: int, seed: int, fault_nights: list[int]) -> list[list[str]]:
     """A fault lies in a day until its night has run. The day is then corrected, and the night runs again."""
     project = Project.create(folder, SYNTHETIC)
-    healthy, planted = [], {name: [] for name in FAULTS}
+    healthy = []
+    planted = {name: [] for name in FAULTS}
     for number in range(FIRST_TRAIN_DAYS + nights):
-        day, sound = FIRST_DAY + timedelta(number), synthetic_day(number, rows, seed)
+        day = FIRST_DAY + timedelta(number)
+        sound = synthetic_day(number, rows, seed)
         if number - FIRST_TRAIN_DAYS + 1 in fault_nights:
             for name, plant in FAULTS.items():
                 project.land(day, plant(sound).select(sound.column_names))
@@ -139,11 +150,11 @@ def synthetic_nights(folder: Path, nights: int, rows: int, seed: int, fault_nigh
         project.land(day, sound)
         if number >= FIRST_TRAIN_DAYS:
             healthy.append(project.night(day))
-    return [summary("Synthetic, healthy", healthy), *(summary(name, found) for name, found in planted.items())]
+    return [summary("Synthetic, healthy", healthy), *(summary(name, stops) for name, stops in planted.items())]
 
 
 def kuairand_nights(folder: Path) -> list[list[str]]:
-    """Flattened, without its lists, by the days of its own time zone. The first day has only a few minutes."""
+    """Run on the flat columns of kuairand, by the days of its time zone. Its first day, of a few minutes, is left out."""
     rows = pq.read_table(Path(os.environ["FIELDWISE_DATA"], "kuairand.parquet")).flatten().flatten()
     numeric = ["hour", "user.*_user_num", "user.register_days", "video.duration_ms", "video.stats.*"]
     settings = {
