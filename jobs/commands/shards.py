@@ -29,3 +29,7 @@ def run(workspace: Workspace) -> ShardsResult:
 def describe(result: ShardsResult) -> str:
     counts = ", ".join(f"{count:,} {split}" for split, count in result.rows.items())
     return f"Shards: {counts} rows\nTable:  {result.table}"
+
+
+ensure_shards = prepare_shards  # TRANSITIONAL
+ensure_shard_table = prepare_shards  # TRANSITIONAL

@@ -40,3 +40,7 @@ def describe(result: StatsResult) -> str:
         f"categorical fields, from {result.rows:,} train rows\n"
         f"Table:  {result.table}"
     )
+
+
+def ensure_stats(workspace: Workspace) -> str:  # TRANSITIONAL
+    return ensure_statistics(open_data_plan(workspace)).folder
