@@ -154,7 +154,7 @@ def synthetic_nights(folder: Path, nights: int, rows: int, seed: int, fault_nigh
 
 
 def kuairand_nights(folder: Path) -> list[list[str]]:
-    """Run on the flat columns of kuairand, by the days of its time zone. Its first day, of a few minutes, is left out."""
+    """Run on the flat columns of kuairand, by the days of its time zone. Its short first day is left out."""
     rows = pq.read_table(Path(os.environ["FIELDWISE_DATA"], "kuairand.parquet")).flatten().flatten()
     numeric = ["hour", "user.*_user_num", "user.register_days", "video.duration_ms", "video.stats.*"]
     settings = {

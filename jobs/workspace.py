@@ -60,7 +60,7 @@ class Workspace:
         return self._spark.session()
 
     def release_spark(self) -> None:
-        """Stop Spark if this job started it, which gives a cluster's executors back. A later stage may start it again."""
+        """Stop Spark if this job started it, to give a cluster's executors back. A later stage may restart it."""
         self._spark.release()
         vars(self).pop("table", None)  # it belongs to that session
 

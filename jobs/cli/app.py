@@ -89,7 +89,9 @@ def compare(
 
 @job(app)
 def audit(
-    serving_log: Annotated[str | None, typer.Option(metavar="PATH", help=f"What a service logged. {TABLE_HELP}")] = None,
+    serving_log: Annotated[
+        str | None, typer.Option(metavar="PATH", help=f"What a service logged. {TABLE_HELP}")
+    ] = None,
     bundle: Bundle = None,
 ) -> None:
     """Check a bundle against its training, or a service's log against the bundle and the source."""

@@ -1,4 +1,4 @@
-"""Decide whether a bundle may become the current one. `run` and `promote` both come here, so no release skips a gate."""
+"""Decide whether a bundle may be published. `run` and `promote` both come here, so no release skips a gate."""
 
 import logging
 from collections.abc import Collection, Sequence

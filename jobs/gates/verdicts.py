@@ -5,10 +5,10 @@ from enum import StrEnum
 from typing import Any, Self
 
 from fieldwise.errors import GateError
+from fieldwise.store import verdicts as _stored  # TRANSITIONAL
 from fieldwise.store.records import omitted_if_none
 from fieldwise.store.stages import Stage
 from fieldwise.store.verdicts import Verdict
-from fieldwise.store import verdicts as _stored  # TRANSITIONAL
 
 MAX_PRINTED_CAUSES = 20
 MAX_CAUSES_IN_AN_ERROR = 5
@@ -77,7 +77,7 @@ class Refusal(GateSummary):
 
 
 def ensure_verdict(gate: Gate, stage: Stage, judge: Callable[[str], Verdict]) -> GateResult:
-    """Return the gate's stored verdict. If there is none, call `judge` with a folder for its Data Docs, and store it."""
+    """Return the gate's stored verdict. If there is none, store that of `judge`, which is given the folder."""
     folder = stage.first_finished()
     if folder is None:
         with stage.attempt() as folder:

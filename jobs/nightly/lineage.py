@@ -32,9 +32,7 @@ def parent_of(releases: Releases, window: Window) -> Release | None:
 def trained_days(release: Release) -> dict[date, str]:
     """Return the days that a release was trained on, each with the fingerprint that it had then."""
     return {
-        date.fromisoformat(day): record.fingerprint
-        for day, record in release.days.items()
-        if record.split == "train"
+        date.fromisoformat(day): record.fingerprint for day, record in release.days.items() if record.split == "train"
     }
 
 

@@ -10,14 +10,14 @@ from fieldwise.data.split import SPLITS, Split
 from fieldwise.data.target import check_same_target
 from fieldwise.errors import InputError
 from fieldwise.serving.bundle import Bundle
-from fieldwise.stats.statistics import Statistics
-from fieldwise.store.releases import DayRecord, Release
-from fieldwise.stats.origin import Origin
 from fieldwise.shards.table import Shards
-from jobs.gates.training_rows import packed_from
+from fieldwise.stats.origin import Origin
+from fieldwise.stats.statistics import Statistics
 from fieldwise.store.layout import relative, resolve
+from fieldwise.store.releases import DayRecord, Release
 from jobs.gates.incumbent import NotComparableError
 from jobs.gates.label_rate import judge_day_rates
+from jobs.gates.training_rows import packed_from
 from jobs.gates.verdicts import GateResult
 from jobs.nightly.days import SourceDays
 from jobs.nightly.drift_gate import judge_drift
@@ -59,9 +59,7 @@ class WindowPlan(DataPlan):
         frozen_id = self._frozen_statistics.id if self._frozen_statistics else None
         return [train_rows, self._source.window.description, frozen_id]
 
-    def fit_statistics(
-        self, fields: FieldPlan, split: Split, origin: Origin
-    ) -> tuple[Statistics, StatisticsManifest]:
+    def fit_statistics(self, fields: FieldPlan, split: Split, origin: Origin) -> tuple[Statistics, StatisticsManifest]:
         from pipelines.statistics import fit_from_summaries
 
         folders = [ensure_day_summary(self.workspace, self._source, day) for day in self._source.days_in("train")]

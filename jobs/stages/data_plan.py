@@ -16,12 +16,12 @@ from fieldwise.data.field_plan import FieldPlan
 from fieldwise.data.split import Split
 from fieldwise.data.target import target_of_statistics
 from fieldwise.data.tasks import Target
-from fieldwise.stats.origin import Origin
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards
+from fieldwise.stats.origin import Origin
 from fieldwise.stats.statistics import Statistics
-from fieldwise.store.records import omitted_if_none
 from fieldwise.store.manifests import Manifest
+from fieldwise.store.records import omitted_if_none
 from fieldwise.store.releases import DayRecord, Release, Releases, current_of, read_releases
 from jobs.gates.incumbent import Incumbent
 from jobs.gates.verdicts import GateResult
@@ -116,9 +116,7 @@ class DataPlan(ABC):
         """Identify the rows that statistics are fitted on."""
 
     @abstractmethod
-    def fit_statistics(
-        self, fields: FieldPlan, split: Split, origin: Origin
-    ) -> tuple[Statistics, StatisticsManifest]:
+    def fit_statistics(self, fields: FieldPlan, split: Split, origin: Origin) -> tuple[Statistics, StatisticsManifest]:
         """Fit statistics on the train rows."""
 
     # Shards

@@ -4,15 +4,9 @@ from dataclasses import replace
 from datetime import date
 
 from fieldwise.errors import FieldwiseError, GateError, InputError
-from fieldwise.store.records import Record
-from fieldwise.store.releases import (
-    Release,
-    Releases,
-    change_releases,
-    current_of,
-    with_current
-)
 from fieldwise.store.layout import key_of
+from fieldwise.store.records import Record
+from fieldwise.store.releases import Release, Releases, change_releases, current_of, with_current
 
 
 class WithdrawnRefusal(Record):

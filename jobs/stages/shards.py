@@ -1,8 +1,8 @@
 """The stage `shards`: transform, shuffle and pack the rows that training reads."""
 
 from fieldwise.shards.table import Shards, finish_shards
-from fieldwise.store.stages import Stage
 from fieldwise.store import layout
+from fieldwise.store.stages import Stage
 from jobs.gates.training_rows import ensure_source_counts, judge_shards
 from jobs.stages.data_plan import DataPlan, StoredStatistics
 from jobs.stages.source import open_data_plan

@@ -7,11 +7,11 @@ from fieldwise.data.field_plan import FieldPlan
 from fieldwise.data.split import Split
 from fieldwise.errors import InputError
 from fieldwise.serving.bundle import Bundle
-from fieldwise.stats.statistics import Statistics
-from fieldwise.store.releases import DayRecord, Release
-from fieldwise.stats.origin import Origin
 from fieldwise.shards.table import Shards
+from fieldwise.stats.origin import Origin
+from fieldwise.stats.statistics import Statistics
 from fieldwise.store.manifests import read_manifest
+from fieldwise.store.releases import DayRecord, Release
 from jobs.gates.label_rate import judge_table_rate
 from jobs.gates.verdicts import GateResult
 from jobs.stages.data_plan import DataPlan, StartingPoint, StatisticsManifest, StoredStatistics
@@ -32,9 +32,7 @@ class SnapshotPlan(DataPlan):
         time_zone = self.config.spark.conf.get("spark.sql.session.timeZone")  # `source.where` may depend on it
         return [self.workspace.snapshot.fingerprint, time_zone]
 
-    def fit_statistics(
-        self, fields: FieldPlan, split: Split, origin: Origin
-    ) -> tuple[Statistics, StatisticsManifest]:
+    def fit_statistics(self, fields: FieldPlan, split: Split, origin: Origin) -> tuple[Statistics, StatisticsManifest]:
         from pipelines.statistics import fit_statistics
 
         fit = fit_statistics(self.workspace.table, fields, self.config.task, split, origin)

@@ -5,8 +5,8 @@ import logging
 from fieldwise.data.split import Split
 from fieldwise.errors import InputError, did_you_mean
 from fieldwise.shards.table import STATISTICS
-from fieldwise.stats.statistics import Statistics
 from fieldwise.stats.origin import Origin
+from fieldwise.stats.statistics import Statistics
 from fieldwise.store import layout
 from fieldwise.store.manifests import write_manifest
 from fieldwise.store.stages import Stage

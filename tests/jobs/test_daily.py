@@ -3,20 +3,17 @@
 import json
 import re
 import shutil
-from datetime import date, datetime, timedelta
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from sklearn.metrics import log_loss, roc_auc_score
 
 from fieldwise import InputError, Scorer, Statistics
-from fieldwise.errors import GateError, NotReadyError
-from fieldwise.shards.table import Shards
-from tests.helpers import ROOT, command, read_delta, run_job, snapshot_of, write_config
+from tests.helpers import ROOT, read_delta, run_job, snapshot_of, write_config
 from tests.jobs.results import printed
 from tests.jobs.week import ROWS, SETTINGS, Week, day_of_clicks, on_day
 from tests.serving import replaced
@@ -103,7 +100,9 @@ def test_merged_statistics_match_a_full_fit_after_late_rows_and_a_deletion(week)
     assert merged.categorical == full.categorical
     for name, field in merged.numeric.items():
         assert (field.mean, field.std) == pytest.approx((full[name].mean, full[name].std), rel=1e-12)
-        ranks = [np.searchsorted(np.sort(rows[name]), fitted.bucket_edges) / len(rows) for fitted in (field, full[name])]
+        ranks = [
+            np.searchsorted(np.sort(rows[name]), fitted.bucket_edges) / len(rows) for fitted in (field, full[name])
+        ]
         assert np.abs(ranks[0] - ranks[1]).max() < 0.002
 
 
