@@ -71,8 +71,8 @@ def _score_source(data: DataPlan, release: Release, current: Bundle, candidate: 
     source = open_table(data.workspace.spark, data.workspace.snapshot)
     table = data.rows_to_compare_on(source, release)
     held_out = HeldOut(
-        candidate=split_of(candidate.statistics.origin, table.columns),
-        current=split_of(current.statistics.origin, table.columns),
+        candidate=split_of(candidate.statistics.typed_origin, table.columns),
+        current=split_of(current.statistics.typed_origin, table.columns),
         share=MAX_ROWS / valid_rows,
     )
     rows = score_held_out(table, held_out, candidate, current, data.config)
