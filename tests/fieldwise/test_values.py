@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fieldwise import InputError, Scorer, Statistics
-from fieldwise.data.columns import to_numbers
+from fieldwise.data.numbers import to_numbers
 from tests.training.test_export import build, export
 
 AN_ID = UUID("abcdef00-0000-4000-8000-000000000001")
