@@ -1,6 +1,6 @@
 """Delta tables that the `deltalake` package cannot read. They are the only data for which `init` starts Spark."""
 
-from contextlib import ExitStack
+from typing import NamedTuple
 
 import pyarrow as pa
 from deltalake import DeltaTable
@@ -8,30 +8,35 @@ from deltalake.exceptions import DeltaError
 
 from fieldwise.config.settings import SparkSettings
 from fieldwise.store import s3, storage
+from pipelines.sources.delta_reader import read_delta
 from pipelines.sources.snapshot import Snapshot
-from pipelines.sources.source import read_delta
-from pipelines.spark.session import running_session, spark_errors, start_spark
+from pipelines.spark.session import spark_session
 
-_READ_WITHOUT_JAVA = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint"}  # by `deltalake`
+_FEATURES_THAT_DELTALAKE_READS = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint"}
+
+
+class FirstRows(NamedTuple):
+    """The start of a table."""
+
+    rows: pa.Table
+    are_all: bool
 
 
 def needs_spark(snapshot: Snapshot) -> bool:
-    table = snapshot.name
+    """Whether a Delta table uses a feature or a type that `deltalake` does not know."""
+    location = snapshot.name
     try:
-        protocol = DeltaTable(storage.as_uri(table), storage_options=s3.delta_options(table)).protocol()
-    except DeltaError:  # such as a type that it does not know. If the table is broken, Spark says so too
+        protocol = DeltaTable(storage.as_uri(location), storage_options=s3.delta_options(location)).protocol()
+    except DeltaError:  # if the table is broken rather than too new, Spark will say so
         return True
-    return not set(protocol.reader_features or ()) <= _READ_WITHOUT_JAVA
+    features = set(protocol.reader_features or ())
+    return not features <= _FEATURES_THAT_DELTALAKE_READS
 
 
-def first_rows(snapshot: Snapshot, most_cells: int) -> tuple[pa.Table, bool]:
-    """Also whether they are all."""
-    with ExitStack() as cleanup:
-        if (spark := running_session()) is None:
-            spark = start_spark(SparkSettings(), s3.is_s3(snapshot.name))
-            cleanup.callback(spark.stop)
-        with spark_errors():
-            rows = read_delta(spark, snapshot)
-            limit = most_cells // len(rows.columns) + 1
-            first = rows.limit(limit).toArrow()
-    return first, len(first) < limit
+def read_first_rows(snapshot: Snapshot, max_cells: int) -> FirstRows:
+    """Read about `max_cells` values from the start of a Delta table, through Spark."""
+    with spark_session(SparkSettings(), uses_s3=s3.is_s3(snapshot.name)) as spark:
+        table = read_delta(spark, snapshot)
+        max_rows = max_cells // len(table.columns) + 1
+        rows = table.limit(max_rows).toArrow()
+    return FirstRows(rows, are_all=len(rows) < max_rows)

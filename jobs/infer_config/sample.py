@@ -1,4 +1,4 @@
-"""Rows from all over the data, or from all over its first gigabyte."""
+"""A sample of rows from all over the data, or from all over its first gigabyte."""
 
 import re
 from collections import Counter
@@ -8,122 +8,166 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from fieldwise.data.categories import to_tokens
 from fieldwise.data.columns import require_columns
 from fieldwise.errors import InputError
-from fieldwise.stats.vocabulary import count_tokens
 from fieldwise.store.small_tables import SmallTable
-from jobs.infer_config.delta_rows import first_rows, needs_spark
+from jobs.infer_config.delta_rows import needs_spark, read_first_rows
 from jobs.infer_config.json_lines import JsonLines
 from pipelines.sources.parquet_folder import Conflict, ParquetFolder
 from pipelines.sources.parquet_types import read_type
 from pipelines.sources.snapshot import Snapshot
 
-READ_BYTES = 1 << 30
-SAMPLE_ROWS, SAMPLE_CELLS = 200_000, 20_000_000
-MOST_LABELS = 50
+MAX_READ_BYTES = 1 << 30
+MAX_SAMPLE_ROWS = 200_000
+MAX_SAMPLE_CELLS = 20_000_000
+MAX_LABEL_VALUES = 50  # reading stops beyond this many, since the column cannot be a label
+_MAX_SUGGESTED_LABELS = 20
 
 
 @dataclass(frozen=True)
 class Sample:
+    """Evenly spaced rows, in the data's order, with the columns, types and values that the jobs will read."""
+
     rows: pa.Table
-    label: str
-    labels: Counter[str]  # of all rows read, since a file may be sorted by them
+    label: str  # the name of the label's column
+    label_counts: Counter[str]  # by token, over all rows read, since a sample may miss a rare value
     rows_read: int
-    is_whole: bool  # whether the data was read to its end
-    unusable: Mapping[str, str] = field(default_factory=dict)  # where the files tell more than `rows`, with the reason
+    has_read_all: bool
+    unusable: Mapping[str, str] = field(default_factory=dict)  # columns that the files rule out, with the reasons
 
 
 def take_sample(snapshot: Snapshot, label: str) -> Sample:
-    """Of the columns, types and values that the jobs will read."""
-    readers = {"csv": _from_csv, "parquet": _from_parquet, "json": _from_json, "delta": _from_delta}
-    return readers[snapshot.format](snapshot, label)
+    """Read a sample, as a rule without Spark. `label` is a column's name or its index."""
+    samplers = {"csv": _sample_csv, "parquet": _sample_parquet, "json": _sample_json, "delta": _sample_delta}
+    return samplers[snapshot.format](snapshot, label)
 
 
-def _from_csv(snapshot: Snapshot, label: str) -> Sample:
+def _sample_csv(snapshot: Snapshot, label: str) -> Sample:
     folder = snapshot.csv_folder
-    require_columns(folder.columns, folder.columns, snapshot.name)
+    require_columns(folder.columns, folder.columns, snapshot.name)  # refuses a name that occurs twice
     schema = pa.schema(dict.fromkeys(folder.columns, pa.string()))
-    return _thin((batch for part in folder.parts for batch in part.read(schema)), label, snapshot)
+    batches = (batch for part in folder.parts for batch in part.read(schema))
+    return _sample_batches(batches, label, snapshot)
 
 
-def _from_parquet(snapshot: Snapshot, label: str) -> Sample:
+def _sample_parquet(snapshot: Snapshot, label: str) -> Sample:
     folder = snapshot.parquet_folder
-    readable = [name for name, kind in folder.types.items() if name == label or not isinstance(kind, Conflict)]
-    schema = folder.schema(readable)
-    sample = _thin((batch for file in folder.files() for batch in file.read(schema)), label, snapshot)
-    return replace(sample, unusable=dict(_unusable_in(folder)))
+    # A conflict in the label's column is an error, which `schema` raises.
+    names = [name for name, data_type in folder.types.items() if name == label or not isinstance(data_type, Conflict)]
+    schema = folder.schema(names)
+    batches = (batch for file in folder.files() for batch in file.read(schema))
+    return replace(_sample_batches(batches, label, snapshot), unusable=_unusable_parquet_columns(folder))
 
 
-def _unusable_in(folder: ParquetFolder) -> Iterator[tuple[str, str]]:
-    for name, kind in folder.types.items():
-        if isinstance(kind, Conflict):
-            yield name, kind.message
+def _unusable_parquet_columns(folder: ParquetFolder) -> dict[str, str]:
+    reasons = {}
+    for name, data_type in folder.types.items():
+        if isinstance(data_type, Conflict):
+            reasons[name] = data_type.message
         elif any(form.type == pa.uuid() for form in folder.stored[name]):
-            yield name, "holds UUIDs"
+            reasons[name] = "holds UUIDs"
+    return reasons
 
 
-def _from_json(snapshot: Snapshot, label: str) -> Sample:
-    lines, partitions = JsonLines(), snapshot.partitions.typed()
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for index, file in enumerate(snapshot.files):
-            for batch in lines.read(file.location):
-                in_files = {name.lower() for name in lines.kinds}
-                for name in (name for name in partitions if name.lower() not in in_files):
-                    batch = batch.append_column(name, pa.repeat(partitions[name][index].cast(pa.string()), len(batch)))
-                yield batch
-
-    sample = _thin(batches(), label, snapshot)
-    rows = lines.with_types(sample.rows)
-    for name in (partitions.keys() & rows.column_names) - lines.kinds.keys():
-        rows = rows.set_column(rows.column_names.index(name), name, rows[name].cast(partitions[name].type))
-    return replace(sample, rows=rows, unusable=lines.nested)
+def _sample_json(snapshot: Snapshot, label: str) -> Sample:
+    reader = JsonLines()
+    partitions = snapshot.partitions.typed()
+    sample = _sample_batches(_json_batches(reader, snapshot, partitions), label, snapshot)
+    rows = reader.with_types(sample.rows)
+    for name, values in partitions.items():
+        if name in rows.column_names and name not in reader.columns:
+            rows = rows.set_column(rows.column_names.index(name), name, rows[name].cast(values.type))
+    return replace(sample, rows=rows, unusable=reader.nested_columns)
 
 
-def _from_delta(snapshot: Snapshot, label: str) -> Sample:
-    def with_plain_types(batch: pa.RecordBatch) -> pa.RecordBatch:
-        return batch.cast(pa.schema([(column.name, read_type(column.type)) for column in batch.schema]))
+def _json_batches(
+    reader: JsonLines, snapshot: Snapshot, partitions: Mapping[str, pa.Array]
+) -> Iterator[pa.RecordBatch]:
+    """Read batches of text, with a column for each partition that the files themselves do not have."""
+    for file_index, file in enumerate(snapshot.files):
+        for batch in reader.read(file.location):
+            names_in_files = {name.lower() for name in reader.columns}
+            for name, values in partitions.items():
+                if name.lower() not in names_in_files:
+                    batch = batch.append_column(name, pa.repeat(values[file_index].cast(pa.string()), len(batch)))
+            yield batch
 
+
+def _sample_delta(snapshot: Snapshot, label: str) -> Sample:
     if not needs_spark(snapshot):
-        return _thin(map(with_plain_types, SmallTable.open(snapshot.name).batches()), label, snapshot)
-    rows, is_whole = first_rows(snapshot, SAMPLE_CELLS)
-    sample = _thin(rows.to_batches(), label, snapshot)
-    return replace(sample, is_whole=sample.is_whole and is_whole)
+        batches = SmallTable.open(snapshot.name).batches()
+        return _sample_batches(map(_with_read_types, batches), label, snapshot)
+    first_rows = read_first_rows(snapshot, MAX_SAMPLE_CELLS)
+    sample = _sample_batches(first_rows.rows.to_batches(), label, snapshot)
+    return replace(sample, has_read_all=sample.has_read_all and first_rows.are_all)
 
 
-def _thin(batches: Iterable[pa.RecordBatch], label: str, snapshot: Snapshot) -> Sample:
-    kept, labels, rows, size, stride = list[pa.Table](), Counter[str](), 0, 0, 1
-    for batch in filter(len, batches):
-        if size > READ_BYTES or len(labels) > MOST_LABELS:
-            return Sample(_joined(kept), label, labels, rows, is_whole=False)
+def _with_read_types(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.cast(pa.schema([(column.name, read_type(column.type)) for column in batch.schema]))
+
+
+def _sample_batches(batches: Iterable[pa.RecordBatch], label: str, snapshot: Snapshot) -> Sample:
+    kept = _EveryNthRow()
+    label_counts = Counter[str]()
+    bytes_read = 0
+    has_read_all = True
+    for batch in batches:
+        if len(batch) == 0:
+            continue
+        if bytes_read > MAX_READ_BYTES or len(label_counts) > MAX_LABEL_VALUES:
+            has_read_all = False
+            break
         label = _find_label(label, batch, snapshot.partitions.names)
-        for line in count_tokens(batch[label], label).to_pylist():
-            labels[line["token"]] += line["count"]
-        kept.append(pa.table(batch.take(np.arange(-rows % stride, len(batch), stride))))
-        rows, size = rows + len(batch), size + batch.nbytes
-        while sum(map(len, kept)) > min(SAMPLE_ROWS, SAMPLE_CELLS // batch.num_columns):
-            whole, stride = _joined(kept), 2 * stride
-            kept = [whole.take(np.arange(0, len(whole), 2))]
-    if not rows:
+        _count_tokens(batch[label], label, label_counts)
+        kept.add(batch)
+        bytes_read += batch.nbytes
+    if kept.rows_seen == 0:
         raise InputError(f"{snapshot.name} has no rows.")
-    return Sample(_joined(kept), label, labels, rows, is_whole=True)
+    return Sample(kept.to_table(), label, label_counts, kept.rows_seen, has_read_all)
 
 
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    """Later lines of JSON may have further columns."""
-    return pa.concat_tables(tables, promote_options="default")
+class _EveryNthRow:
+    """Keeps every n-th row of a table of unknown length. It doubles n whenever it holds too many rows."""
+
+    def __init__(self) -> None:
+        self.rows_seen = 0
+        self._stride = 1
+        self._tables: list[pa.Table] = []
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        first_kept = -self.rows_seen % self._stride  # the distance to the next multiple of the stride
+        self._tables.append(pa.table(batch.take(np.arange(first_kept, len(batch), self._stride))))
+        self.rows_seen += len(batch)
+        max_rows = min(MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS // batch.num_columns)
+        while sum(len(table) for table in self._tables) > max_rows:
+            rows = self.to_table()
+            self._tables = [rows.take(np.arange(0, len(rows), 2))]
+            self._stride *= 2
+
+    def to_table(self) -> pa.Table:
+        return pa.concat_tables(self._tables, promote_options="default")  # later lines of JSON may add columns
 
 
-def _find_label(label: str, batch: pa.RecordBatch, partitions: Collection[str]) -> str:
-    """A number counts the columns within the files."""
-    names = [name for name in batch.schema.names if name == label or name not in partitions]
-    if label not in names and re.fullmatch(r"-?\d{1,6}", label) and -len(names) <= int(label) < len(names):
-        return str(names[int(label)])
-    if label not in names and names[:1] == ["_c0"]:
-        two_valued = [name for name in names if len(batch[name].unique()) == 2]
-        raise InputError(
-            f"The file has no header, so its columns are _c0 to {names[-1]}. Give one of them as --label; "
-            f"these have two values: {', '.join(two_valued[:20]) or 'none'}."
-        )
+def _count_tokens(column: pa.Array, name: str, counts: Counter[str]) -> None:
+    tokens, indices = to_tokens(column, name)
+    token_counts = np.bincount(indices, minlength=len(tokens))
+    for token, count in zip(tokens.to_pylist(), token_counts.tolist(), strict=True):
+        counts[token] += count
+
+
+def _find_label(label: str, batch: pa.RecordBatch, partition_names: Collection[str]) -> str:
+    """Return the name of the column that `--label` means. An index counts only the columns within the files."""
+    names: list[str] = [name for name in batch.schema.names if name == label or name not in partition_names]
+    if label not in names:
+        if re.fullmatch(r"-?\d{1,6}", label) and -len(names) <= int(label) < len(names):
+            return names[int(label)]
+        has_no_header = bool(names) and names[0] == "_c0"
+        if has_no_header:
+            two_valued = [name for name in names if len(batch[name].unique()) == 2]
+            raise InputError(
+                f"The file has no header, so its columns are _c0 to {names[-1]}. Give one of them as --label; "
+                f"these have two values: {', '.join(two_valued[:_MAX_SUGGESTED_LABELS]) or 'none'}."
+            )
     require_columns([label], batch.schema.names, "the data, as --label needs")
     return label

@@ -1,45 +1,53 @@
-"""CSV files as one table: every column that a header or a folder name gives."""
+"""CSV files as one table, which has every column that a header or a folder name gives."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from fieldwise.config.settings import CsvOptions
-from fieldwise.data.columns import to_numbers
+from fieldwise.data.numbers import to_numbers
 from fieldwise.errors import InputError, listing
 from pipelines.sources.csv_reader import CsvFile
-from pipelines.sources.parquet_reader import READING_THREADS
+from pipelines.sources.file_listing import READING_THREADS
 from pipelines.sources.partitions import Partitions
+
+Header = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class CsvPart:
-    """A file as a part of its table."""
+    """One file, read as a part of its table."""
 
     location: str
     options: CsvOptions
-    header_names: Mapping[str, str]  # by the table's names, which may be in another case
+    header_names: Mapping[str, str]  # from a column's name in the table to that in this file, whose case may differ
     partition_values: Mapping[str, str | None]
 
     def read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """The columns of `schema`, which are text or float64. One that only other files have is null."""
-        in_file = [
+        """Read the columns of `schema`, which are text or float64. A column that only other files have is null."""
+        stored_fields = [
             field.with_name(self.header_names[field.name]) for field in schema if field.name in self.header_names
         ]
-        for batch in CsvFile(self.location, self.options).read(pa.schema(in_file)):
-            stored = iter(batch.columns)
-            columns = [
-                next(stored) if field.name in self.header_names else self._constant(field, len(batch))
-                for field in schema
-            ]
+        for batch in CsvFile(self.location, self.options).read(pa.schema(stored_fields)):
+            stored_columns = iter(batch.columns)  # by position, since `schema` may name a column twice
+            columns = []
+            for field in schema:
+                if field.name in self.header_names:
+                    columns.append(next(stored_columns))
+                else:
+                    columns.append(self._constant_column(field, len(batch)))
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
-    def _constant(self, field: pa.Field, rows: int) -> pa.Array:
+    def _constant_column(self, field: pa.Field, rows: int) -> pa.Array:
+        """Repeat the value that a folder's name gives, or null if there is none."""
         text = self.partition_values.get(field.name)
-        value = pa.array([None if text in self.options.missing else text], pa.string())
+        if text in self.options.missing:
+            text = None
+        value = pa.array([text], pa.string())
         if field.type != pa.string():
             value = pa.array(to_numbers(value, field.name), field.type, from_pandas=True)
         return pa.repeat(value[0], rows)
@@ -47,6 +55,8 @@ class CsvPart:
 
 @dataclass(frozen=True)
 class CsvFolder:
+    """The columns of a set of CSV files, and a reader for each file."""
+
     columns: list[str]
     parts: Sequence[CsvPart]
     # Whether the first header alone gives too few columns, or some file starts with backslashes that Arrow misreads.
@@ -54,44 +64,55 @@ class CsvFolder:
 
     @classmethod
     def read(cls, locations: Sequence[str], options: CsvOptions, partitions: Partitions) -> "CsvFolder":
+        """Read the start of each file."""
         with ThreadPoolExecutor(READING_THREADS) as pool:
-            headers, has_escapes = zip(*pool.map(partial(_read_start, options), locations), strict=True)
-        columns = list(headers[0])
-        header_names = {}
-        for location, header in zip(locations, headers, strict=True):
-            if header not in header_names:
-                header_names[header] = _add_columns(columns, header)
-            if header_names[header].keys().isdisjoint(headers[0]):
+            starts = list(pool.map(partial(_read_start, options), locations))
+        first_header = starts[0].header
+        columns = list(first_header)
+        names_by_header: dict[Header, dict[str, str]] = {}
+        parts = []
+        for index, (location, start) in enumerate(zip(locations, starts, strict=True)):
+            if start.header not in names_by_header:
+                names_by_header[start.header] = _add_columns(columns, start.header)
+            header_names = names_by_header[start.header]
+            if header_names.keys().isdisjoint(first_header):
                 raise InputError(
-                    f"{location} has none of the columns of {locations[0]}: it starts with {listing(header)}. "
+                    f"{location} has none of the columns of {locations[0]}: it starts with {listing(start.header)}. "
                     "Give it a header, or leave it out with a pattern."
                 )
+            partition_values = {name: values[index] for name, values in partitions.text.items()}
+            parts.append(CsvPart(location, options, header_names, partition_values))
         columns += [name for name in partitions.names if name not in columns]
-        parts = [
-            CsvPart(
-                location, options, header_names[header], {name: text[index] for name, text in partitions.text.items()}
-            )
-            for index, (location, header) in enumerate(zip(locations, headers, strict=True))
-        ]
-        is_misread = tuple(columns) != headers[0] or any(has_escapes)
+        is_misread = tuple(columns) != first_header or any(start.has_escapes for start in starts)
         return cls(columns, parts, is_misread)
 
 
-def _read_start(options: CsvOptions, location: str) -> tuple[tuple[str, ...], bool]:
+class _FileStart(NamedTuple):
+    header: Header
+    has_escapes: bool
+
+
+def _read_start(options: CsvOptions, location: str) -> _FileStart:
     file = CsvFile(location, options)
-    return tuple(file.columns), file.starts_with_escapes
+    return _FileStart(tuple(file.columns), file.starts_with_escapes)
 
 
-def _add_columns(columns: list[str], header: Sequence[str]) -> dict[str, str]:
-    """Extends `columns`, and returns the header's name for each of them that it has."""
-    known, in_header = set(columns), set(header)
-    lacking = {name.lower(): name for name in columns if name not in in_header}
-    names = {}
+def _add_columns(columns: list[str], header: Header) -> dict[str, str]:
+    """Append a header's new names to the table's `columns`, and map the table's names to the header's.
+
+    A name that differs only in case from a column which this header lacks is taken for that column.
+    """
+    in_table = set(columns)
+    in_header = set(header)
+    lacking_by_lower_case = {name.lower(): name for name in columns if name not in in_header}
+    header_names = {}
     for name in dict.fromkeys(header):
-        if name not in known and name.lower() in lacking:
-            names[lacking.pop(name.lower())] = name
-            continue
-        names[name] = name
-        if name not in known:
+        if name in in_table:
+            table_name = name
+        elif name.lower() in lacking_by_lower_case:
+            table_name = lacking_by_lower_case.pop(name.lower())
+        else:
+            table_name = name
             columns.append(name)
-    return names
+        header_names[table_name] = name
+    return header_names

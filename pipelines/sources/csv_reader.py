@@ -13,111 +13,123 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from fieldwise.config.settings import CsvOptions
-from fieldwise.data.columns import refuse_values, require_columns, to_numbers
+from fieldwise.data.columns import require_columns
 from fieldwise.errors import InputError
-from fieldwise.store import storage
+from pipelines.sources.compression import open_decompressed
+from pipelines.sources.csv_cells import QUOTES_REMEDY, check_for_stray_quotes, convert_cells
 from pipelines.sources.csv_escapes import EscapeError, UnquotedEscapesDoubled, first_escaped_line
 
 SEPARATORS = ",;\t|"
 HEADER_BYTES = 1 << 20
 BLOCK_BYTES = 16 << 20
-_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
-_NO_QUOTES = "Correct it, or set `source.options.quote: null` if the file quotes nothing."
-
-
-@contextmanager
-def open_bytes(location: str) -> Iterator[pa.NativeFile]:
-    """Decompressed, if the name says so."""
-    codec = _CODECS.get(location.rpartition(".")[2].lower())
-    with storage.open_stream(location) as file, pa.input_stream(file, codec) as stream:
-        yield stream
+_TSV_NAME = re.compile(r"(?i)\.tsv(\.\w+)?$")
 
 
 def header_names(cells: list[str]) -> list[str]:
-    return [name.strip() or f"Unnamed: {place}" for place, name in enumerate(cells)]
+    """Return the names that a header's cells give. An empty cell is named as pandas names it."""
+    return [cell.strip() or f"Unnamed: {index}" for index, cell in enumerate(cells)]
 
 
 @dataclass(frozen=True)
 class CsvFile:
+    """A CSV file and the options with which it was saved. Every error that reading it raises names the file."""
+
     location: str
     options: CsvOptions
 
     @property
     def separator(self) -> str:
-        return self.options.sep or ("\t" if re.search(r"(?i)\.tsv(\.\w+)?$", self.location) else ",")
-
-    @cached_property
-    def _start(self) -> str:
-        with self._open() as stream:
-            return bytes(stream.read(HEADER_BYTES)).decode(errors="replace") + "\n"  # the cut may split a character
+        if self.options.sep:
+            return self.options.sep
+        return "\t" if _TSV_NAME.search(self.location) else ","
 
     @cached_property
     def columns(self) -> list[str]:
-        start = pa.BufferReader(self._start.encode())
-        with self._naming_errors():
-            first = self._parse(self._for_arrow(start), None, lambda row: "skip").schema.names
-        if len(first) == 1 and (other := re.search(f"[{SEPARATORS}]", first[0])):
-            raise InputError(f"{self.location} reads as one column. Set `source.options.sep` to {other[0]!r}.")
-        if given := self.options.columns:
-            if len(given) != len(first):
+        """The columns' names: those in the options, or those in the header, or else _c0, _c1 and so on."""
+        first_row = self._first_row()
+        if len(first_row) == 1:
+            other_separator = re.search(f"[{SEPARATORS}]", first_row[0])
+            if other_separator:
                 raise InputError(
-                    f"{self.location} has {len(first)} columns, but `source.options.columns` names {len(given)}."
+                    f"{self.location} reads as one column. Set `source.options.sep` to {other_separator[0]!r}."
+                )
+        if given := self.options.columns:
+            if len(given) != len(first_row):
+                raise InputError(
+                    f"{self.location} has {len(first_row)} columns, but `source.options.columns` names {len(given)}."
                 )
             return given
         if not self.options.header:
-            return [f"_c{place}" for place in range(len(first))]
-        if any("\ufffd" in name for name in first):
+            return [f"_c{index}" for index in range(len(first_row))]
+        if any("\N{REPLACEMENT CHARACTER}" in name for name in first_row):
             raise InputError(
                 f"{self.location} is not {self.options.encoding} text. Set `encoding` under `source.options`."
             )
-        return header_names(first)
+        return header_names(first_row)
 
     @property
     def starts_with_escapes(self) -> bool:
-        """Whether its start has one that Arrow alone would misread."""
+        """Whether the start of the file has an escape character that Arrow, left to itself, would misread."""
         options = self.options
+        start = self._start.encode()
         if options.quote and options.escape:
-            start = self._start.encode()
-            return (
-                options.escape in self._start and self._for_arrow(pa.BufferReader(start)).read(2 * len(start)) != start
-            )
-        return self._escaped_quote in self._start.encode() and bool(self._first_escaped_line(io.StringIO(self._start)))
+            if options.escape not in self._start:
+                return False
+            # Doubling every character would at most double the length.
+            return self._with_escapes_for_arrow(pa.BufferReader(start)).read(2 * len(start)) != start
+        if self._escaped_quote not in start:
+            return False
+        return self._first_escaped_line(io.StringIO(self._start)) is not None
 
     def read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """The columns of `schema`, which are text or float64."""
+        """Read the columns of `schema`, which are text or float64."""
         require_columns(schema.names, self.columns, self.location)
-        places = {name: place for place, name in enumerate(self.columns)}
-        # Arrow lets a quote that is never closed swallow the remaining rows. Then this added last line goes missing.
-        last_line, reached_end = "\x00" + self.separator * len(self.columns), []
+        end_line = _EndLine(self.separator, len(self.columns))
+        with self._naming_errors(), self._open_as_utf8() as file:
+            stream = _WatchedStream(self._with_escapes_for_arrow(file), self._escaped_quote, end_line.content)
+            with self._checking_escapes(stream):
+                batches = self._parse(stream, len(self.columns), end_line.on_invalid_row)
+                yield from self._convert(batches, schema)
+                if not end_line.was_reached:
+                    raise InputError(f"a quote is never closed. {QUOTES_REMEDY}")
 
-        def on_invalid(row: csv.InvalidRow) -> str:
-            if row.text == last_line:
-                reached_end.append(True)
-            return "skip" if row.text == last_line or not row.text.strip(" ") else "error"
+    def _convert(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Turn batches of all the file's cells, the header included, into batches of `schema`."""
+        options = self.options
+        index_of = {name: index for index, name in enumerate(self.columns)}
+        # A user who sets `quote` has confirmed that the quotes are right.
+        checks_quotes = "quote" not in options.model_fields_set
+        starts_with_header = options.header
+        for batch in batches:
+            if starts_with_header:
+                batch = batch.slice(1)
+                starts_with_header = False
+            if options.skip_empty_rows:
+                batch = batch.filter(pc.coalesce(*batch.columns).is_valid())
+            cells = batch.columns
+            if checks_quotes:
+                check_for_stray_quotes(self.columns, cells, self.separator)
+            columns = [convert_cells(cells[index_of[field.name]], field, options) for field in schema]
+            if columns:
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+            else:
+                yield batch.select([])  # keeps the number of rows
 
-        with self._open() as stream:
-            header_rows = int(self.options.header)
-            text = _Followed(self._for_arrow(stream), f"\n{last_line}\n".encode(), self._escaped_quote)
-            with self._checking_escapes(text):
-                for batch in self._parse(text, len(self.columns), on_invalid):
-                    rows, header_rows = batch.slice(header_rows), 0
-                    if self.options.skip_empty_rows:
-                        rows = rows.filter(pc.coalesce(*rows.columns).is_valid())
-                    self._check_quotes(cells := rows.columns)
-                    columns = [self._convert(cells[places[field.name]], field) for field in schema]
-                    yield pa.RecordBatch.from_arrays(columns, schema=schema) if columns else rows.select([])
-                if not reached_end:
-                    raise InputError(f"a quote is never closed. {_NO_QUOTES}")
+    @cached_property
+    def _start(self) -> str:
+        """The start of the file as text. It may end within a line, or even within a character."""
+        with self._naming_errors(), self._open_as_utf8() as stream:
+            return bytes(stream.read(HEADER_BYTES)).decode(errors="replace") + "\n"
+
+    def _first_row(self) -> list[str]:
+        start = pa.BufferReader(self._start.encode())
+        with self._naming_errors():
+            reader = self._parse(self._with_escapes_for_arrow(start), None, on_invalid_row=lambda row: "skip")
+            return list(reader.schema.names)
 
     @contextmanager
-    def _open(self) -> Iterator[pa.NativeFile]:
-        """The text as UTF-8."""
-        with self._naming_errors(), self._open_text() as stream:
-            yield stream
-
-    @contextmanager
-    def _open_text(self) -> Iterator[pa.NativeFile]:
-        with open_bytes(self.location) as stream:
+    def _open_as_utf8(self) -> Iterator[pa.NativeFile]:
+        with open_decompressed(self.location) as stream:
             yield pa.transcoding_input_stream(stream, self.options.encoding, "utf-8")
 
     @contextmanager
@@ -127,14 +139,36 @@ class CsvFile:
         except InputError as error:
             raise type(error)(f"In {self.location}: {error}") from None
         except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+            cause = " ".join(str(error).split())
             raise InputError(
-                f"Cannot read {self.location} as CSV: {' '.join(str(error).split()):.200}. "
+                f"Cannot read {self.location} as CSV: {cause:.200}. "
                 "Correct the file, or set `sep`, `quote`, `escape`, `encoding` or `skip_rows` under `source.options`."
             ) from None
 
-    def _for_arrow(self, stream: pa.NativeFile) -> pa.NativeFile:
+    def _parse(
+        self, stream: pa.NativeFile, column_count: int | None, on_invalid_row: Callable[[csv.InvalidRow], str]
+    ) -> csv.CSVStreamingReader:
+        """Given a `column_count`, read every line as a row of bytes. Without one, the first line gives the names."""
         options = self.options
-        if not (options.quote and options.escape) or options.quote == options.escape:
+        names = [str(index) for index in range(column_count or 0)]
+        read_options = csv.ReadOptions(
+            use_threads=False, block_size=BLOCK_BYTES, skip_rows=options.skip_rows, column_names=names
+        )
+        parse_options = csv.ParseOptions(
+            delimiter=self.separator,
+            quote_char=options.quote or False,
+            escape_char=options.escape or False,
+            newlines_in_values=True,
+            invalid_row_handler=on_invalid_row,
+        )
+        convert_options = csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.binary()), null_values=[""], strings_can_be_null=True
+        )
+        return csv.open_csv(stream, read_options, parse_options, convert_options)
+
+    def _with_escapes_for_arrow(self, stream: pa.NativeFile) -> pa.NativeFile:
+        options = self.options
+        if not options.quote or not options.escape or options.quote == options.escape:
             return stream
         return UnquotedEscapesDoubled(io.BufferedReader(stream), self.separator, options.quote, options.escape)
 
@@ -143,87 +177,70 @@ class CsvFile:
         return f"\\{self.options.quote}".encode()
 
     @contextmanager
-    def _checking_escapes(self, text: "_Followed") -> Iterator[None]:
-        """Only a file with a backslash before a quote is read again. That cause comes before the errors it leads to."""
+    def _checking_escapes(self, stream: "_WatchedStream") -> Iterator[None]:
+        """After the block, refuse a file that has undeclared escapes.
+
+        That also replaces any error about the data, since such escapes are the likely cause of it. The check reads the
+        file again, so it runs only if a backslash before a quote was seen.
+        """
         try:
             yield
         except (InputError, pa.ArrowInvalid):
-            self._refuse_escapes(text.has_marker)
+            if stream.has_seen_pair:
+                self._refuse_undeclared_escapes()
             raise
-        self._refuse_escapes(text.has_marker)
+        if stream.has_seen_pair:
+            self._refuse_undeclared_escapes()
 
-    def _refuse_escapes(self, is_suspect: bool) -> None:
-        if not is_suspect:
-            return
-        with self._open_text() as stream:
-            line = self._first_escaped_line(io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline=""))
-        if line:
+    def _refuse_undeclared_escapes(self) -> None:
+        with self._open_as_utf8() as stream:
+            lines = io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline="")
+            line_number = self._first_escaped_line(lines)
+        if line_number is not None:
             raise EscapeError(
-                f"line {line:,} has a backslash before a quote, as Spark writes them. "
+                f"line {line_number:,} has a backslash before a quote, as Spark writes them. "
                 "Set `source.options.escape` to '\\'."
             )
 
     def _first_escaped_line(self, lines: Iterable[str]) -> int | None:
+        """Return the number of the first line with an undeclared escape, counted from the top of the file."""
         options = self.options
         if options.escape or not options.quote:
             return None
-        line = first_escaped_line(islice(lines, options.skip_rows, None), self.separator, options.quote)
-        return line and line + options.skip_rows
-
-    def _parse(
-        self, stream: pa.NativeFile, width: int | None, on_invalid: Callable[[csv.InvalidRow], str]
-    ) -> csv.CSVStreamingReader:
-        """Given a `width`, every line is a row of bytes. Without one, the first line gives the names."""
-        options, names = self.options, [str(place) for place in range(width or 0)]
-        read = csv.ReadOptions(
-            use_threads=False, block_size=BLOCK_BYTES, skip_rows=options.skip_rows, column_names=names
-        )
-        parse = csv.ParseOptions(
-            delimiter=self.separator,
-            quote_char=options.quote or False,
-            escape_char=options.escape or False,
-            newlines_in_values=True,
-            invalid_row_handler=on_invalid,
-        )
-        convert = csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.binary()), null_values=[""], strings_can_be_null=True
-        )
-        return csv.open_csv(stream, read, parse, convert)
-
-    def _check_quotes(self, cells: list[pa.Array]) -> None:
-        """Two stray quotes pair up, and the rows between them become one value with exactly their separators."""
-        if "quote" in self.options.model_fields_set:
-            return
-        for name, column in zip(self.columns, cells, strict=True):
-            if b"\n" in bytes(column.buffers()[2] or b""):
-                lines, separators = (pc.count_substring(column, text) for text in ("\n", self.separator))
-                whole_rows = pc.and_(pc.greater(lines, 0), pc.equal(separators, pc.multiply(lines, len(cells) - 1)))
-                if pc.any(whole_rows).as_py():
-                    remedy = f"{_NO_QUOTES} If the values are right, set it to '\"'."
-                    refuse_values(name, column, whole_rows, "seem to be rows between stray quotes", remedy)
-
-    def _convert(self, cells: pa.Array, field: pa.Field) -> pa.Array:
-        text = cells.cast(pa.string())
-        if self.options.missing:
-            markers = pa.array([marker.strip(" ") for marker in self.options.missing])
-            text = pc.if_else(pc.is_in(pc.ascii_trim(text, " "), markers), None, text)
-        if field.type == pa.string():
-            return text
-        if self.options.decimal == ",":
-            if pc.any(dotted := pc.match_substring(text, ".")).as_py():
-                remedy = "With a decimal comma, save numbers without grouping."
-                refuse_values(field.name, text, dotted, "hold a point", remedy)
-            text = pc.replace_substring(text, ",", ".")
-        return pa.array(to_numbers(text, field.name), from_pandas=True)
+        line_number = first_escaped_line(islice(lines, options.skip_rows, None), self.separator, options.quote)
+        return None if line_number is None else options.skip_rows + line_number
 
 
-class _Followed(io.RawIOBase):
-    """A stream, and then some more bytes. It notes whether the two bytes of `marker` have passed."""
+class _EndLine:
+    """A line that is appended to a file, to find a quote that is never closed.
 
-    def __init__(self, stream: pa.NativeFile, more: bytes, marker: bytes) -> None:
-        self._stream, self._more = stream, io.BytesIO(more)
-        self._marker, self._last_byte = marker, b""
-        self.has_marker = False
+    Arrow lets such a quote swallow all the remaining lines, and then it never reaches this one. The line has one cell
+    too many, so that Arrow reports it as an invalid row.
+    """
+
+    def __init__(self, separator: str, column_count: int) -> None:
+        self._text = "\x00" + separator * column_count
+        self.content = f"\n{self._text}\n".encode()
+        self.was_reached = False
+
+    def on_invalid_row(self, row: csv.InvalidRow) -> str:
+        """Tell Arrow what to do with a row that has the wrong number of cells."""
+        if row.text == self._text:
+            self.was_reached = True
+            return "skip"
+        is_blank = not row.text.strip(" ")
+        return "skip" if is_blank else "error"
+
+
+class _WatchedStream(io.RawIOBase):
+    """A stream followed by `suffix`. It notes whether the stream holds `pair`, which is two bytes in a row."""
+
+    def __init__(self, stream: pa.NativeFile, pair: bytes, suffix: bytes) -> None:
+        self._stream = stream
+        self._pair = pair
+        self._suffix = io.BytesIO(suffix)
+        self._last_byte = b""  # a pair may lie across two reads
+        self.has_seen_pair = False
 
     def readable(self) -> bool:
         return True
@@ -231,7 +248,9 @@ class _Followed(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         content = bytes(self._stream.read(size))
         # The search for one byte is many times faster, and nearly always fails.
-        if self._marker[:1] in content or self._last_byte == self._marker[:1]:
-            self.has_marker |= self._marker in self._last_byte + content
+        first_byte = self._pair[:1]
+        may_hold_pair = first_byte in content or self._last_byte == first_byte
+        if may_hold_pair and self._pair in self._last_byte + content:
+            self.has_seen_pair = True
         self._last_byte = content[-1:]
-        return content + self._more.read(size - len(content))
+        return content + self._suffix.read(size - len(content))

@@ -1,4 +1,4 @@
-"""Whether a table has any rows, without reading all of them."""
+"""Find out whether a table has any rows, without reading all of them."""
 
 from collections.abc import Iterator
 
@@ -6,14 +6,15 @@ import pyarrow as pa
 
 from pipelines.spark.scan import Batches, Table
 
-_FOUND = pa.schema([("rows", pa.int64())])
+_ROW_COUNT = pa.schema([("rows", pa.int64())])
 
 
 def has_rows(table: Table, column: str) -> bool:
-    """Reads `column` until the first task finds a row."""
+    """Read `column` until the first task finds a row."""
+    return not table.scan([column]).map(_count_first_block, _ROW_COUNT).isEmpty()
 
-    def first_block(task: int, blocks: Iterator[pa.Table]) -> Batches:
-        if (block := next(blocks, None)) is not None:
-            yield pa.record_batch([[len(block)]], schema=_FOUND)
 
-    return not table.scan([column]).map(first_block, _FOUND).isEmpty()
+def _count_first_block(task_number: int, blocks: Iterator[pa.Table]) -> Batches:
+    block = next(blocks, None)
+    if block is not None:
+        yield pa.record_batch([[len(block)]], schema=_ROW_COUNT)

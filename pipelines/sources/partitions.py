@@ -11,79 +11,107 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 NULL_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
 # A column gets the first type that spells every value as its folder does. `007` and `2.10` therefore stay text.
-_TYPES = (pa.int32(), pa.int64(), pa.float64(), pa.date32())
+_CANDIDATE_TYPES = (pa.int32(), pa.int64(), pa.float64(), pa.date32())
+_SMALLEST_FLOAT = 1e-4  # a smaller one is spelt with an exponent
+_FLOAT_LIMIT = 2**31  # a larger number is more likely an id, which a float could not tell from its neighbours
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d)?")
 _ESCAPED_BYTE_OF_UTF8 = re.compile(r"(?i)%[89a-f][0-9a-f]")
-# What Spark takes for a number or a time when it is left to guess. To Java, `1d` and `1f` are numbers.
-_GUESSED_BY_SPARK = re.compile(
-    r"\s*[+-]?(NaN|Infinity|(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?[dDfF]?)\s*|\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d(\.\d+)?"
-    f"|{_TIMESTAMP.pattern}"
-)
+
+_JAVA_NUMBER = r"\s*[+-]?(NaN|Infinity|(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?[dDfF]?)\s*"  # `1d` and `1f` count too
+_DATE = r"\d{4}-\d\d-\d\d"
+_TIME_OF_DAY = r"\d\d:\d\d:\d\d(\.\d+)?"
+# What Spark takes for a number or a time when it is left to guess.
+_GUESSED_BY_SPARK = re.compile("|".join([_JAVA_NUMBER, _DATE, _TIME_OF_DAY, _TIMESTAMP.pattern]))
 
 
 @dataclass(frozen=True)
 class Partitions:
-    base: str  # the table's folder. Those above it give no columns
+    """The partition columns of a set of files. Each column has one value for each file, in the order of `locations`."""
+
+    base: str  # the table's folder; the folders above it give no columns
     locations: Sequence[str]
-
-    @cached_property
-    def _folders(self) -> list[list[str]]:
-        return [location.removeprefix(self.base).strip("/").split("/")[:-1] for location in self.locations]
-
-    @cached_property
-    def _spellings(self) -> dict[str, list[str | None]]:
-        """Each column's value for each file, still escaped."""
-        columns: dict[str, list[str | None]] = {}
-        for index, folders in enumerate(self._folders):
-            for folder in folders:
-                name, is_pair, value = folder.partition("=")
-                if not name or not is_pair:
-                    continue
-                if (name := _unescape(name)) not in columns:
-                    columns[name] = [None] * len(self.locations)
-                columns[name][index] = None if value == NULL_VALUE else value
-        return columns
 
     @property
     def names(self) -> list[str]:
-        return list(self._spellings)
+        return list(self._escaped_values)
 
     @cached_property
     def text(self) -> dict[str, list[str | None]]:
-        """Each column's value for each file, as it was written."""
-        return {name: [value and _unescape(value) for value in values] for name, values in self._spellings.items()}
+        """Each column's values, as they were written."""
+        columns = {}
+        for name, values in self._escaped_values.items():
+            columns[name] = [None if value is None else _unescape(value) for value in values]
+        return columns
 
     def typed(self, zone: str = "UTC") -> dict[str, pa.Array]:
-        """Like `text`, but numbers, dates and times have their types. `zone` is that of the times."""
-        return {name: _typed(pa.array(values, pa.string()), zone) for name, values in self.text.items()}
+        """Return each column's values as numbers, dates, times or text. `zone` is the time zone of the times."""
+        return {name: _with_type(pa.array(values, pa.string()), zone) for name, values in self.text.items()}
 
     @cached_property
-    def escaped_utf8(self) -> set[str]:
+    def names_with_escaped_utf8(self) -> set[str]:
         """The columns with escapes such as %C3%A3, which Spark takes for two letters of Latin-1."""
-        return {
-            name
-            for name, values in self._spellings.items()
-            if any(_ESCAPED_BYTE_OF_UTF8.search(value) for value in filter(None, values))
-        }
+        names = set()
+        for name, values in self._escaped_values.items():
+            if any(_ESCAPED_BYTE_OF_UTF8.search(value) for value in values if value):
+                names.add(name)
+        return names
 
-    def suit_spark(self, names: Collection[str]) -> bool:
-        """Whether Spark can find these columns, if it is told their types and `escaped_utf8` is decoded afterwards."""
-        levels = [f"{name}=" for name in self.names]
-        for folders in set(map(tuple, self._folders)):
-            is_regular = len(folders) == len(levels) and all(map(str.startswith, folders, levels))
-            if not is_regular or any(folder in levels for folder in folders):  # Spark refuses an empty value
+    def spark_can_read(self, names: Collection[str]) -> bool:
+        """Whether Spark can read these columns, if it is told their types and escaped UTF-8 is decoded afterwards."""
+        prefixes = [f"{name}=" for name in self.names]
+        if not all(_are_regular(folders, prefixes) for folders in set(self._folders)):
+            return False
+        for name in self.names_with_escaped_utf8.intersection(names):
+            if not all(_is_fully_escaped(value) for value in self._escaped_values[name] if value):
                 return False
-        to_decode = [value for name in self.escaped_utf8 & set(names) for value in self._spellings[name] if value]
-        return all(value.isascii() and unquote(value) == _unescape(value) for value in to_decode)
+        return True
 
     @property
     def misread_by_spark(self) -> bool:
         """Whether Spark, left to itself, would give any value another spelling."""
-        text = [values.drop_null().to_pylist() for values in self.typed().values() if values.type == pa.string()]
-        return bool(self.escaped_utf8) or any(
-            values and all(map(_GUESSED_BY_SPARK.fullmatch, values)) for values in text
-        )
+        if self.names_with_escaped_utf8:
+            return True
+        for column in self.typed().values():
+            if column.type == pa.string():
+                values = column.drop_null().to_pylist()
+                if values and all(_GUESSED_BY_SPARK.fullmatch(value) for value in values):
+                    return True
+        return False
+
+    @cached_property
+    def _folders(self) -> list[tuple[str, ...]]:
+        """For each file, the names of the folders between `base` and the file."""
+        relative_paths = [location.removeprefix(self.base).strip("/") for location in self.locations]
+        return [tuple(path.split("/")[:-1]) for path in relative_paths]
+
+    @cached_property
+    def _escaped_values(self) -> dict[str, list[str | None]]:
+        """Each column's values, as the folders spell them."""
+        columns: dict[str, list[str | None]] = {}
+        for file_index, folders in enumerate(self._folders):
+            for folder in folders:
+                escaped_name, equals_sign, value = folder.partition("=")
+                if not escaped_name or not equals_sign:
+                    continue
+                name = _unescape(escaped_name)
+                if name not in columns:
+                    columns[name] = [None] * len(self.locations)
+                columns[name][file_index] = None if value == NULL_VALUE else value
+        return columns
+
+
+def _are_regular(folders: Sequence[str], prefixes: Sequence[str]) -> bool:
+    """Whether a file has what Spark needs: one folder for each column, in order, and no empty value."""
+    if len(folders) != len(prefixes):
+        return False
+    return all(folder.startswith(prefix) and folder != prefix for folder, prefix in zip(folders, prefixes, strict=True))
+
+
+def _is_fully_escaped(value: str) -> bool:
+    """Whether all letters beyond ASCII are escaped, as valid UTF-8."""
+    return value.isascii() and unquote(value) == _unescape(value)
 
 
 def _unescape(text: str) -> str:
@@ -93,24 +121,25 @@ def _unescape(text: str) -> str:
         return text
 
 
-def _typed(text: pa.Array, zone: str) -> pa.Array:
-    distinct = text.drop_null().unique().to_pylist()
-    if not distinct:
+def _with_type(text: pa.Array, zone: str) -> pa.Array:
+    spellings = text.drop_null().unique().to_pylist()
+    if not spellings:
         return text
-    for kind in _TYPES:
+    for data_type in _CANDIDATE_TYPES:
         with suppress(pa.ArrowInvalid, ValueError, OverflowError):
-            values = pa.array(distinct).cast(kind).to_pylist()
-            if all(map(_is_spelt_as, values, distinct)):
-                return text.cast(kind)
-    if all(map(_TIMESTAMP.fullmatch, distinct)):
+            values = pa.array(spellings).cast(data_type).to_pylist()
+            if all(_is_spelt_as(value, spelling) for value, spelling in zip(values, spellings, strict=True)):
+                return text.cast(data_type)
+    if all(_TIMESTAMP.fullmatch(spelling) for spelling in spellings):
         with suppress(pa.ArrowInvalid):
-            times = pc.assume_timezone(text.cast(pa.timestamp("us")), zone, ambiguous="earliest", nonexistent="latest")
+            local_times = text.cast(pa.timestamp("us"))
+            times = pc.assume_timezone(local_times, zone, ambiguous="earliest", nonexistent="latest")
             return times.cast(pa.timestamp("us", "UTC"))
     return text
 
 
-def _is_spelt_as(value: object, text: str) -> bool:
+def _is_spelt_as(value: object, spelling: str) -> bool:
     if isinstance(value, float):
-        # Larger floats cannot tell ids apart, and smaller ones are spelt with an exponent.
-        return (value == 0 or 1e-4 <= abs(value) < 2**31) and str(value) in (text, f"{text}.0")
-    return str(value) == text
+        is_in_range = value == 0 or _SMALLEST_FLOAT <= abs(value) < _FLOAT_LIMIT
+        return is_in_range and str(value) in (spelling, f"{spelling}.0")
+    return str(value) == spelling

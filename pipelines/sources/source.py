@@ -1,80 +1,60 @@
-"""Open a pinned source as a table, by the fastest route that gives exactly its rows."""
+"""Open a pinned source as a table, by the fastest route that gives exactly its rows.
+
+`pipelines/spark/scan.py` describes the two routes. The direct one is faster, but it reads whole files. Delta and
+Parquet therefore take it only if `source.where` reads nothing but partition columns.
+"""
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
 
-import pyarrow as pa
-from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from fieldwise.config.loading import Config
-from fieldwise.errors import InputError
+from fieldwise.config.run_config import Config
 from pipelines.sources.csv_files import CsvFiles, FilteredCsv
+from pipelines.sources.delta_reader import files_are_the_table, partition_names, read_delta
+from pipelines.sources.json_reader import read_json
 from pipelines.sources.parquet_files import ParquetFiles
 from pipelines.sources.parquet_rows import ParquetRows
 from pipelines.sources.snapshot import Snapshot
-from pipelines.sources.spark_rows import RowsInFiles, relation_of
-from pipelines.sources.spark_rows import SparkRows as SparkRows
-from pipelines.sources.where import filter_rows, tested_columns
+from pipelines.sources.spark_rows import FieldJson, RowsInFiles
+from pipelines.sources.spark_rows import SparkRows as SparkRows  # TRANSITIONAL (keep the plain import)
+from pipelines.sources.where import filter_rows, filtered_columns
 from pipelines.spark.scan import Table
-from pipelines.spark.session import first_line, hadoop_path, literal_path, quoted
-
-# Delta features that leave each file's rows and names as they are, or that `_files_are_the_table` checks further.
-_KNOWN_FEATURES = {
-    "columnMapping",
-    "deletionVectors",
-    "timestampNtz",
-    "typeWidening",
-    "v2Checkpoint",
-    "vacuumProtocolCheck",
-}
-_FILE = "file added by Fieldwise"
-_SCHEME = r"^(\w+:)?/+"
 
 
 def open_table(session: Callable[[], SparkSession], snapshot: Snapshot, config: Config | None = None) -> Table:
-    """A CSV file's header is read without Spark, so that a misspelt column is refused at once.
+    """Open a snapshot, filtered by its `source.where`.
 
-    `config` says which of its columns are numbers to `source.where`.
+    `session` is not called for CSV files, so that a misspelt column is refused before Spark starts. `config` says which
+    of their columns the condition sees as numbers.
     """
-    where = snapshot.source.where
     if snapshot.format == "csv":
-        files = CsvFiles(session, snapshot.csv_folder, [file.bytes for file in snapshot.files])
-        return FilteredCsv(files, where, config) if where else files
-
+        return _open_csv(session, snapshot, config)
     if snapshot.format == "json":
-        rows = _read_json(session(), snapshot)
-        return SparkRows(filter_rows(rows, where) if where else rows)
-
+        return _open_json(session(), snapshot)
     if snapshot.format == "parquet":
-        folder = snapshot.parquet_folder
-        parquet, partitions = ParquetRows(session(), folder, where), folder.partitions.names
-        return ParquetFiles(parquet, partitions) if set(parquet.tested) <= set(partitions) else parquet
-
-    rows = read_delta(session(), snapshot)
-    relation = relation_of(rows)
-    partitions = list(relation.partitionSchema().fieldNames())
-    is_direct = _files_are_the_table(relation)
-    if where:
-        rows = filter_rows(rows, where)
-        is_direct = is_direct and set(tested_columns(rows)) <= set(partitions)
-    return ParquetFiles(SparkRows(rows), partitions) if is_direct else SparkRows(rows)
+        return _open_parquet(session, snapshot)
+    return _open_delta(session(), snapshot)
 
 
 def on_sparks_route(table: Table) -> RowsInFiles:
-    """For Delta and Parquet."""
-    assert isinstance(table, ParquetFiles | ParquetRows | SparkRows)
-    return table.rows if isinstance(table, ParquetFiles) else table
+    """Return a Delta or Parquet table as Spark reads it, whichever route `open_table` chose."""
+    if isinstance(table, ParquetFiles):
+        return table.rows
+    assert isinstance(table, ParquetRows | SparkRows)
+    return table
 
 
-def stored_schema(table: Table, columns: Collection[str]) -> list[Any]:
-    """What tells these columns from earlier ones of the same names, as JSON."""
+def stored_schema(table: Table, columns: Collection[str]) -> list[FieldJson]:
+    """Return what tells these columns of a Delta or Parquet table from earlier ones of the same names."""
     return on_sparks_route(table).stored_fields(columns)
 
 
 def with_omitted_nulls(table: Table, snapshot: Snapshot, columns: Iterable[str]) -> Table:
-    """Most writers of JSON leave nulls out, and so a column that holds nothing else."""
+    """Add those of `columns` that a JSON table lacks, as nulls. A table in any other format stays as it is.
+
+    Most writers of JSON leave nulls out, so a column that holds nothing else does not appear at all.
+    """
     if snapshot.format != "json" or not isinstance(table, SparkRows):
         return table
     present = set(table.columns)
@@ -82,39 +62,35 @@ def with_omitted_nulls(table: Table, snapshot: Snapshot, columns: Iterable[str])
     return SparkRows(table.rows.withColumns(nulls))
 
 
-def read_delta(spark: SparkSession, snapshot: Snapshot) -> DataFrame:
-    reader, source = spark.read.format("delta").option("versionAsOf", snapshot.version), snapshot.source
-    try:
-        return reader.table(source.table) if source.table else reader.load(hadoop_path(snapshot.name))
-    except AnalysisException as error:
-        raise InputError(f"Cannot read version {snapshot.version} of {snapshot.name}: {first_line(error)}") from None
+def _open_csv(session: Callable[[], SparkSession], snapshot: Snapshot, config: Config | None) -> Table:
+    files = CsvFiles(session, snapshot.csv_folder, sizes=[file.bytes for file in snapshot.files])
+    where = snapshot.source.where
+    return FilteredCsv(files, where, config) if where else files
 
 
-def _read_json(spark: SparkSession, snapshot: Snapshot) -> DataFrame:
-    """Spark would respell the folders' values, so they are joined to the rows by each file's path."""
-    paths = [literal_path(file.location) for file in snapshot.files]
-    rows = spark.read.json(paths, mode="FAILFAST", recursiveFileLookup=True)
-    in_files = {name.lower() for name in rows.columns}
-    partitions = snapshot.partitions.typed(str(spark.conf.get("spark.sql.session.timeZone")))
-    values = {name: column for name, column in partitions.items() if name.lower() not in in_files}
-    if not values or not in_files:
-        return rows
-    locations = pa.array(file.location for file in snapshot.files)
-    folders = spark.createDataFrame(pa.table({_FILE: locations, **values}))
-    folders = folders.withColumn(_FILE, F.regexp_replace(_FILE, _SCHEME, ""))
-    uri = rows.metadataColumn("_metadata")["file_path"]
-    location = F.url_decode(F.replace(uri, F.lit("+"), F.lit("%2B")))
-    located = rows.withColumn(_FILE, F.regexp_replace(location, _SCHEME, ""))
-    joined = located.join(F.broadcast(folders), located[_FILE] == folders[_FILE], "left")
-    lost = F.raise_error(F.concat(F.lit("Spark read a file under another name: "), located[_FILE]))
-    checked = [F.when(folders[_FILE].isNull(), lost).otherwise(F.col(quoted(name))).alias(name) for name in values]
-    return joined.select(*map(quoted, rows.columns), *checked)
+def _open_json(spark: SparkSession, snapshot: Snapshot) -> Table:
+    rows = read_json(spark, snapshot)
+    if snapshot.source.where:
+        rows = filter_rows(rows, snapshot.source.where)
+    return SparkRows(rows)
 
 
-def _files_are_the_table(relation: Any) -> bool:
-    """Whether this version of a Delta table has no deleted rows within its files and no renamed columns."""
-    snapshot = relation.location().getSnapshot()
-    features = set(filter(None, snapshot.protocol().readerFeatureNames().mkString(",").split(",")))
-    if features - _KNOWN_FEATURES or snapshot.metadata().columnMappingMode().name() != "none":
-        return False
-    return "deletionVectors" not in features or bool(snapshot.allFiles().where("deletionVector IS NOT NULL").isEmpty())
+def _open_parquet(session: Callable[[], SparkSession], snapshot: Snapshot) -> Table:
+    folder = snapshot.parquet_folder  # first, so that a broken file is refused before Spark starts
+    rows = ParquetRows(session(), folder, snapshot.source.where)
+    partitions = folder.partitions.names
+    if set(rows.tested_columns) <= set(partitions):
+        return ParquetFiles(rows, partitions)
+    return rows
+
+
+def _open_delta(spark: SparkSession, snapshot: Snapshot) -> Table:
+    rows = read_delta(spark, snapshot)
+    partitions = partition_names(rows)
+    is_direct = files_are_the_table(rows)
+    if snapshot.source.where:
+        rows = filter_rows(rows, snapshot.source.where)
+        is_direct = is_direct and set(filtered_columns(rows)) <= set(partitions)
+    if is_direct:
+        return ParquetFiles(SparkRows(rows), partitions)
+    return SparkRows(rows)

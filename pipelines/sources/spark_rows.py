@@ -1,4 +1,4 @@
-"""Spark's route: a table as a DataFrame, whose rows cross the bridge to Python."""
+"""A table on Spark's route: a DataFrame, whose rows Spark reads and then converts for Python."""
 
 import json
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,11 +11,12 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from pipelines.sources.parquet_reader import ParquetFile
-from pipelines.sources.where import analyzed_plan
+from pipelines.spark.plans import relation_of
+from pipelines.spark.quoting import quoted
 from pipelines.spark.scan import Scan, Table, arrow_schema, scan_through_spark
-from pipelines.spark.session import quoted
 
 Condition = Callable[[DataFrame], Column]
+FieldJson = dict[str, Any]  # one field of a schema, in Spark's own JSON; Fieldwise only puts it into stage keys
 
 
 class RowsInFiles(Table, Protocol):
@@ -24,24 +25,25 @@ class RowsInFiles(Table, Protocol):
     @property
     def spark(self) -> SparkSession: ...
 
-    def schema(self, columns: Sequence[str]) -> pa.Schema: ...
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        """Return the types that these columns are read as."""
 
-    def stored_fields(self, columns: Collection[str]) -> list[Any]:
-        """What tells these columns from earlier ones of the same names, as JSON."""
+    def stored_fields(self, columns: Collection[str]) -> list[FieldJson]:
+        """Return what tells these columns from earlier ones of the same names."""
 
     def located(self, columns: Sequence[str]) -> tuple[DataFrame, Column]:
-        """At least these columns, and a struct like Spark's `_metadata`."""
+        """Return the rows with at least these columns, and a struct like Spark's `_metadata` that names their files."""
 
     def list_files(self, partitions: Sequence[str]) -> list[ParquetFile]:
-        """Those that have rows of the table. Right only if no row of theirs is left out."""
+        """Return the files that hold the table's rows. This is right only if the table has all rows of each."""
 
     def scan_where(self, columns: Iterable[str], tested: str, condition: Condition, locations: Collection[str]) -> Scan:
-        """The rows that meet a condition on the column `tested`. They are known to lie in the given files."""
+        """Scan the rows that meet a condition on the column `tested`. They are known to lie in the given files."""
 
 
 @dataclass(frozen=True)
 class SparkRows:
-    """Any DataFrame, through Spark's own reader."""
+    """Any DataFrame as a table. `RowsInFiles` describes the methods."""
 
     rows: DataFrame
 
@@ -59,37 +61,35 @@ class SparkRows:
     def schema(self, columns: Sequence[str]) -> pa.Schema:
         return arrow_schema(self.rows, columns)
 
-    def stored_fields(self, columns: Collection[str]) -> list[Any]:
-        """With Delta's own names for the columns, which tell one that was renamed or made anew from the one before."""
-        index = relation_of(self.rows).location()
-        is_delta = ".delta." in index.getClass().getName()
-        schema = json.loads(index.getSnapshot().metadata().schemaString() if is_delta else self.rows.schema.json())
-        return [field for field in schema["fields"] if field["name"] in columns]
+    def stored_fields(self, columns: Collection[str]) -> list[FieldJson]:
+        file_index = relation_of(self.rows).location()
+        is_delta = ".delta." in file_index.getClass().getName()
+        # Delta's schema has its inner names, which tell a column that was renamed or made anew from the one before.
+        schema_json = file_index.getSnapshot().metadata().schemaString() if is_delta else self.rows.schema.json()
+        return [field for field in json.loads(schema_json)["fields"] if field["name"] in columns]
 
     def located(self, columns: Sequence[str]) -> tuple[DataFrame, Column]:
         return self.rows, self.rows.metadataColumn("_metadata")
 
     def list_files(self, partitions: Sequence[str]) -> list[ParquetFile]:
-        """Spark says which files count, with their rows and partition values; no column is read for that."""
-        keys = [F.col(quoted(name)) for name in partitions]
-        listed = self.rows.groupBy(self.rows.metadataColumn("_metadata")["file_path"], *keys).count().toArrow()
-        paths, *columns, counts = (column.to_pylist() for column in listed.columns)
-        files = [
-            ParquetFile(file_location(path), count, dict(zip(partitions, values, strict=True)))
-            for path, count, *values in zip(paths, counts, *columns, strict=True)
-        ]
+        # Spark counts each file's rows without reading any of its columns.
+        file_path = self.rows.metadataColumn("_metadata")["file_path"]
+        partition_columns = [F.col(quoted(name)) for name in partitions]
+        counts = self.rows.groupBy(file_path, *partition_columns).count().toArrow()
+        columns = [column.to_pylist() for column in counts.columns]
+        files = []
+        for uri, *values, row_count in zip(*columns, strict=True):
+            partition_values = dict(zip(partitions, values, strict=True))
+            files.append(ParquetFile(file_location(uri), row_count, partition_values))
         return sorted(files, key=lambda file: file.location)
 
     def scan_where(self, columns: Iterable[str], tested: str, condition: Condition, locations: Collection[str]) -> Scan:
         return scan_through_spark(self.rows.where(condition(self.rows)), columns)
 
 
-def relation_of(rows: DataFrame) -> Any:
-    """The Java object for the files behind a DataFrame."""
-    return analyzed_plan(rows).collectLeaves().head().relation()
-
-
 def file_location(uri: str) -> str:
-    """From a `file_path` of Spark's."""
+    """Turn a `file_path` of Spark's into a location. That of a local file is a plain path."""
     location = unquote(uri)
-    return "/" + location.removeprefix("file:").lstrip("/") if location.startswith("file:") else location
+    if location.startswith("file:"):
+        return "/" + location.removeprefix("file:").lstrip("/")
+    return location

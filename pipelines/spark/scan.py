@@ -20,7 +20,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
-from fieldwise.shards.packing import transposed
+from fieldwise.shards.transposing import transposed
 
 Batches = Iterator[pa.RecordBatch]
 Task = Callable[[int, Iterator[pa.Table]], Batches]  # takes the task's number and its rows, in blocks

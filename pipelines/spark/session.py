@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from pyspark import SparkConf, SparkContext, SparkFiles
+from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from fieldwise.config.settings import SparkSettings
+from fieldwise.host import environment_variables
 from fieldwise.processes import child_ids, end_children
 from pipelines.spark.errors import SPARK_EXCEPTIONS, start_error
 from pipelines.spark.errors import first_line as first_line  # TRANSITIONAL
@@ -59,8 +60,7 @@ def start_spark(settings: SparkSettings, uses_s3: bool = False) -> SparkSession:
     """Start a session with Delta, which the caller must stop. Jobs use `spark_session` instead."""
     startup = plan_startup(settings, uses_s3)
     try:
-        with _restoring_variables(startup.environment):
-            os.environ.update(startup.environment)
+        with environment_variables(startup.environment):
             _start_context(startup.conf)
             return SparkSession.builder.config(map=dict(startup.conf)).getOrCreate()
     except SPARK_EXCEPTIONS as error:
@@ -71,13 +71,13 @@ def start_spark(settings: SparkSettings, uses_s3: bool = False) -> SparkSession:
 def _new_session(settings: SparkSettings, uses_s3: bool) -> Iterator[SparkSession]:
     """Start a session. At the end, stop it and undo what pyspark itself has changed in this process."""
     with _restoring_variables(_PYSPARK_VARIABLES), _without_query_logs():
+        earlier_paths = set(sys.path)
         spark = start_spark(settings, uses_s3)
-        files_folder = SparkFiles.getRootDirectory()
+        added_paths = set(sys.path) - earlier_paths  # within Spark's temporary folder, which goes when it stops
         try:
             yield spark
         finally:
-            if files_folder in sys.path:
-                sys.path.remove(files_folder)
+            sys.path[:] = [path for path in sys.path if path not in added_paths]
             spark.stop()
 
 

@@ -1,7 +1,10 @@
-"""Change the SQL settings of a Spark session for the length of a job, and restore them afterwards.
+"""The SQL settings of a Spark session, which a job may change and must restore afterwards.
 
 Spark reads a setting when a query runs, which is long after its DataFrame was built. A change therefore lasts until the
 job ends. Jobs in several threads may share a session, and then the last one to end restores it.
+
+Only the settings that a job has changed are restored. Others may change meanwhile for good reasons: the caller's other
+threads may set them, and Delta turns on Parquet's field ids at a session's first query and needs them from then on.
 """
 
 import threading
@@ -12,6 +15,9 @@ from dataclasses import dataclass, field
 from pyspark.sql import SparkSession
 
 from pipelines.spark.errors import SPARK_EXCEPTIONS
+
+# Delta sets this whenever a job writes a table. Left like that, it would be taken for the caller's own last commit.
+_LAST_COMMIT_VERSION = "spark.databricks.delta.lastCommitVersionInSession"
 
 
 @dataclass
@@ -26,6 +32,11 @@ _changes_by_session: dict[SparkSession, _Changes] = {}
 _lock = threading.Lock()
 
 
+def session_time_zone(spark: SparkSession) -> str:
+    """Return the zone in which this session reads a time that names none."""
+    return str(spark.conf.get("spark.sql.session.timeZone"))
+
+
 def change_setting(spark: SparkSession, key: str, value: str) -> None:
     """Set a SQL setting until the enclosing `restoring_settings` ends. Outside of one, the change stays."""
     with _lock:
@@ -37,9 +48,12 @@ def change_setting(spark: SparkSession, key: str, value: str) -> None:
 
 @contextmanager
 def restoring_settings(spark: SparkSession) -> Iterator[None]:
-    """Undo every `change_setting` on this session when the block ends, also after an error."""
+    """Undo what the job changes in this session when the block ends, also after an error."""
     with _lock:
-        changes = _changes_by_session.setdefault(spark, _Changes())
+        if spark not in _changes_by_session:
+            last_commit_version = spark.conf.get(_LAST_COMMIT_VERSION, None)
+            _changes_by_session[spark] = _Changes(original_values={_LAST_COMMIT_VERSION: last_commit_version})
+        changes = _changes_by_session[spark]
         changes.running_jobs += 1
     try:
         yield

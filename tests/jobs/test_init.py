@@ -36,7 +36,7 @@ def guess(folder, data, label="y"):
     if isinstance(data, pd.DataFrame | bytes):
         (folder / "data.csv").write_bytes(data if isinstance(data, bytes) else data.to_csv(index=False).encode())
         data = folder / "data.csv"
-    return init.run(str(data), label, str(folder / "config.yaml"))
+    return init.run(str(data), label, str(folder / "config.yaml")).to_document()
 
 
 def saved(encoding="utf-8", before="", **options):
@@ -123,7 +123,7 @@ def test_ids_and_leaks_are_named_and_left_out(tmp_path):
         ({"order_id": np.arange(300).clip(1)}, "left_out"),
         ({"when": pd.date_range("2026-01-01", periods=300).strftime("%d/%m/%Y")}, "left_out"),
         ({"part": np.resize(["train", "test"], 300)}, "left_out"),
-        ({"views": [f"{own:,}" for own in _random.integers(1, 90_000, 300)]}, "left_out"),
+        ({"views": [f"{value:,}" for value in _random.integers(1, 90_000, 300)]}, "left_out"),
         ({"later": 3 * ROWS["y"] + _random.random(300)}, "leaks"),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
@@ -135,7 +135,7 @@ def test_a_column_that_looks_like_something_else_gets_its_own_role(tmp_path, col
     assert result["numeric"][:2] == ["price", "visits"]
 
 
-GROUPED = [f"{own:,}".replace(",", ".") for own in _random.integers(1, 90_000, 300)]
+GROUPED = [f"{value:,}".replace(",", ".") for value in _random.integers(1, 90_000, 300)]
 
 
 @pytest.mark.parametrize(
@@ -236,9 +236,10 @@ def test_a_delta_table_is_read_without_spark(tmp_path):
     assert guess(tmp_path, tmp_path / "table")["rows"] == 300
 
 
+@pytest.mark.slow
 def test_odd_names_and_parquet_types_run_to_a_model(spark, tmp_path):
     columns = {
-        "a.b c": pa.array([Decimal(int(own)) / 4 for own in ROWS["visits"]]),
+        "a.b c": pa.array([Decimal(int(value)) / 4 for value in ROWS["visits"]]),
         "`); DROP TABLE t; --": ROWS["visits"] > 4,
         "价格*": ROWS["price"],
         "价格 [#1]: 'x'": ROWS["visits"].astype("int8"),
@@ -264,22 +265,23 @@ AS_SAVED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AS_SAVED)
 def test_a_real_file_runs_as_it_is_and_its_counts_and_means_are_those_of_pandas(spark, real_data, tmp_path, name):
-    path, (label, options) = Path(os.environ["FIELDWISE_DATA"], "as_saved", name), AS_SAVED[name]
-    expected = pd.read_csv(path, **options).rename(columns=lambda own: f"_c{own}" if isinstance(own, int) else own)
+    path = Path(os.environ["FIELDWISE_DATA"], "as_saved", name)
+    label, options = AS_SAVED[name]
+    expected = pd.read_csv(path, **options).rename(columns=lambda key: f"_c{key}" if isinstance(key, int) else key)
     guessed = guess(tmp_path, path, label)
 
     result = run_job("run", guessed["config"], *QUICKLY)
 
-    rows = Statistics.load(result["bundle"]).rows + sum(own["rows"] for own in result["metrics"].values())
+    rows = Statistics.load(result["bundle"]).rows + sum(metrics["rows"] for metrics in result["metrics"].values())
     assert (result["published"], rows) == (True, len(expected))
     scorer = Scorer.load(result["bundle"])
+    score_without_values = scorer.predict({field: [None] for field in scorer.fields})
     for marker in guessed["options"].get("missing", ()):  # a service may pass them on
-        assert scorer.predict({own: [marker] for own in scorer.fields}) == scorer.predict(
-            {own: [None] for own in scorer.fields}
-        )
-    whole = run_job("stats", guessed["config"], "split={valid: 0, test: 0}")
+        assert scorer.predict({field: [marker] for field in scorer.fields}) == score_without_values
+    fitted = run_job("stats", guessed["config"], "split={valid: 0, test: 0}")["numeric"]
     numeric = expected[guessed["numeric"]]
-    assert {name: own["count"] for name, own in whole["numeric"].items()} == numeric.count().to_dict()
-    assert {name: own["mean"] for name, own in whole["numeric"].items()} == pytest.approx(numeric.mean().to_dict())
+    assert {field: fitted[field]["count"] for field in fitted} == numeric.count().to_dict()
+    assert {field: fitted[field]["mean"] for field in fitted} == pytest.approx(numeric.mean().to_dict())

@@ -24,7 +24,7 @@ MINUS = "\N{MINUS SIGN}"
 
 
 def guess(path, label="y"):
-    return init.run(str(path), label, f"{path}.yaml")
+    return init.run(str(path), label, f"{path}.yaml").to_document()
 
 
 def signed(pattern, values=ROWS["x"]):

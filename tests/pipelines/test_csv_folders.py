@@ -1,5 +1,7 @@
 """CSV files whose headers differ, and those with backslashes."""
 
+import csv
+
 import pyarrow as pa
 import pytest
 
@@ -70,3 +72,12 @@ def test_a_backslash_before_a_well_formed_quote_is_text(tmp_path):
     (tmp_path / "a.csv").write_text('note,y\n"C:\\",0\n"{""a"": ""x\\""y""}",1\n')
 
     assert notes(tmp_path / "a.csv") == ["C:\\", '{"a": "x\\"y"}']
+
+
+def test_looking_for_escapes_reads_long_values_and_leaves_the_limit_of_pythons_csv_module(tmp_path):
+    limit = csv.field_size_limit()
+    long_path = "a" * limit + "\\"
+    (tmp_path / "a.csv").write_text(f'note,y\n"{long_path}",0\n')
+
+    assert notes(tmp_path / "a.csv") == [long_path]
+    assert csv.field_size_limit() == limit

@@ -10,7 +10,7 @@ from jobs.commands import shards as shards_job
 from jobs.commands import stats as stats_job
 from jobs.workspace import Workspace
 from pipelines.sources.parquet_files import ParquetFiles
-from pipelines.sources.source import SparkRows
+from pipelines.sources.spark_rows import SparkRows
 from tests.helpers import raw_values, read_delta, run_job, write_config
 
 

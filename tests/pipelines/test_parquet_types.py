@@ -89,6 +89,7 @@ def test_a_duration_is_refused_as_a_number_in_training_as_in_serving(spark, tmp_
         stats.transform({"x": [timedelta(seconds=1)]})
 
 
+@pytest.mark.slow
 def test_odd_types_run_to_scores_that_carry_every_column(spark, tmp_path):
     random = np.random.default_rng(0)
     odd = {name: pa.concat_arrays([pa.array(stored)] * 100) for name, (stored, _) in UNKNOWN_TO_SPARK.items()}

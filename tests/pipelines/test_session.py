@@ -46,18 +46,16 @@ def state_of(spark):
     """What a job could leave behind in a session."""
     context = spark.sparkContext
     properties = ("spark.job.description", "spark.jobGroup.id", "spark.job.tags", "spark.scheduler.pool")
-    return (
-        spark.conf.getAll,
-        {name: context.getLocalProperty(name) for name in properties},
-        context._jsc.sc().hadoopConfiguration().size(),
-    )
+    return set(spark.conf.getAll.items()) | {(name, context.getLocalProperty(name)) for name in properties}
 
 
 @pytest.fixture
 def callers_session(spark):
     """A session of its own, with a job description, in which no other test has changed a setting."""
     spark.sparkContext.setJobDescription("the caller's")
-    yield spark.newSession()
+    session = spark.newSession()
+    session.sql("SELECT 1")  # at a session's first query, Delta's extension sets what it needs
+    yield session
     spark.sparkContext.setJobDescription(None)
     SparkSession(spark.sparkContext, spark._jsparkSession)  # makes the tests' session the active one again
 

@@ -12,13 +12,13 @@ import pytest
 from deltalake import write_deltalake
 
 from fieldwise import Scorer
+from fieldwise.data.kinds.categorical.vocabulary import UNSEEN_ID
 from fieldwise.serving.bundle import Bundle
-from fieldwise.stats.vocabulary import UNSEEN_ID
 from pipelines.scoring import SCORES, add_outputs
 from tests.helpers import run_job, write_config
 from tests.sources import EVERY_ROW, opened, readings
 
-SEEDS = range(3)
+SEEDS = [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)]
 # A table takes its folders from one of these, so that all of them may look like numbers.
 FOLDERS = [
     ["São Paulo", "東京", "a b", "a+b", "50%", "%41", "a/b", "k=v", "x:y", "#1?", "it's"],
