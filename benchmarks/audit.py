@@ -17,7 +17,7 @@ from benchmarks.synthetic import write_click_log
 from benchmarks.timing import print_table, race, size_arguments
 from expectations.checkpoint import gx, gxe  # from there, with its telemetry off
 from fieldwise import Scorer, Statistics
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.config.settings import ModelSettings, SparkSettings
 from jobs.commands import audit
 from jobs.workspace import Workspace
@@ -43,20 +43,21 @@ def pair_checks(spark: SparkSession, scratch: str, names: list[str]) -> list[str
 
 def fieldwise(config: Config, scratch: str, log: str) -> list[str]:
     with Workspace(config) as workspace:
-        return audit.run(workspace, f"{scratch}/bundle", f"{scratch}/{log}")["failed_fields"]
+        return audit.run(workspace, f"{scratch}/bundle", f"{scratch}/{log}").failed_fields
 
 
 def write_logs(scratch: str) -> list[str]:
     files = sorted(Path(scratch, "offline").iterdir())
     stats = Statistics.fit(pq.read_table(files[0]), ["n*"], label="clicked")
-    export_bundle(ClickModel(stats, ModelSettings()).eval(), stats, f"{scratch}/bundle", {})
+    export_bundle(ClickModel(stats, ModelSettings()).eval(), stats, f"{scratch}/bundle")
     scorer = Scorer.load(f"{scratch}/bundle")
     for name in ("clean", "wrong", "scored"):
         os.mkdir(f"{scratch}/{name}")
     for file in files:
         rows = pq.read_table(file)
         rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
-        pq.write_table(log := scorer.log_rows(rows, ["request_id"]), f"{scratch}/scored/{file.name}")
+        log = scorer.log_rows(rows, ["request_id"])
+        pq.write_table(log, f"{scratch}/scored/{file.name}")
         pq.write_table(log.drop_columns("score"), f"{scratch}/clean/{file.name}")
         if file == files[-1]:
             values = rows["n5"].to_numpy() + np.float32(np.arange(len(rows)) == 7)
@@ -70,10 +71,8 @@ def main() -> None:
     spark = start_spark(SparkSettings(conf={"spark.driver.memory": "12g"}))  # for the peer's cache
     with tempfile.TemporaryDirectory() as scratch:
         write_click_log(Path(scratch, "offline"), arguments.rows, arguments.fields)
-        names, config = (
-            write_logs(scratch),
-            make_config(f"{scratch}/offline").model_copy(update={"key": ["request_id"]}),
-        )
+        names = write_logs(scratch)
+        config = make_config(f"{scratch}/offline").model_copy(update={"key": ["request_id"]})
         contenders = {
             "Fieldwise, the same log": lambda: fieldwise(config, scratch, "wrong"),
             "Fieldwise, a clean log": lambda: fieldwise(config, scratch, "clean"),

@@ -1,6 +1,7 @@
-"""Rows' raw values in forms that can be joined: a digest to find the rows that differ, and all values to say where.
+"""The raw values of rows, in two forms that Spark can join by key.
 
-Each function takes the fields that are compared, which may be fewer than the model has.
+A digest is one number for each row, and finds the rows that differ. A packed row holds all the values, and finds the
+fields that differ. Both cover only the fields that they are given, which may be fewer than the model has.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -10,85 +11,105 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fieldwise.audit.findings import Places, Tally, Values
+from fieldwise.audit.agreement import Values
+from fieldwise.audit.tally import RowNumbers, Tally, ViewValues
 from fieldwise.data.columns import Column, column_names
 from fieldwise.data.hashing import hash_tokens
+from fieldwise.data.kinds.numeric.views import RAW, numeric_view, raw_numbers
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.views import RAW, numeric_view, raw_numbers
+
+BYTES_PER_FIELD = 8  # a float64
 
 _SEPARATOR = b"\xff"  # no UTF-8 text holds this byte
-
-
-def _compared(stats: Statistics, fields: Collection[str]) -> list[str]:
-    """In the model's order."""
-    wanted = set(fields)
-    return [name for name in stats.fields if name in wanted]
-
-
-def _values(stats: Statistics, raw: Mapping[str, Column]) -> Iterator[Values]:
-    """A number for each field; for a category, 52 bits of its hash. NaN is missing."""
-    for name in _compared(stats, column_names(raw)):
-        if name in stats.numeric:
-            yield raw_numbers(stats[name], raw[name])
-            continue
-        tokens, places = stats.categorical[name].comparable(raw[name])
-        hashes = hash_tokens(tokens, name)
-        yield np.where(hashes == 0, np.nan, hashes >> np.uint64(12))[places]
+_DROPPED_HASH_BITS = np.uint64(12)  # a float64 holds the other 52 exactly
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def digest_rows(stats: Statistics, raw: Mapping[str, Column], rows: int) -> NDArray[np.int64]:
-    """Equal for rows of equal values. Each step can be undone, so one field that differs always shows."""
-    digests, bits = np.zeros(rows, np.uint64), np.empty(rows, np.float64)
-    for values in _values(stats, raw):
-        np.fmin(values, np.inf, out=bits, dtype=np.float64)  # one pattern for every NaN
-        digests ^= bits.view(np.uint64)
-        digests *= np.uint64(0x9E3779B97F4A7C15)
-        digests.byteswap(inplace=True)  # or two flipped signs would cancel
+    """Return a number for each row, which is equal for rows of equal values.
+
+    Each step of the mixing can be undone, so rows that differ in exactly one field never have the same digest.
+    """
+    digests = np.zeros(rows, np.uint64)
+    canonical = np.empty(rows, np.float64)
+    for values in _as_numbers(stats, raw):
+        np.fmin(values, np.inf, out=canonical, dtype=np.float64)  # gives every NaN the same bits
+        digests ^= canonical.view(np.uint64)
+        digests *= _ODD_MULTIPLIER
+        digests.byteswap(inplace=True)  # otherwise, flipped signs in two fields would cancel
     return digests.view(np.int64)
 
 
 def pack_rows(stats: Statistics, raw: Mapping[str, Column]) -> Column:
-    """A row's `_values` as float64, and then its categories' tokens, each after a separator."""
-    rows = np.array(list(_values(stats, raw)), np.float64).T.copy()
-    parts = [pa.Array.from_buffers(pa.binary(rows[0].nbytes), len(rows), [None, pa.py_buffer(rows)]).cast(pa.binary())]
-    for name in _compared(stats, column_names(raw)):
+    """Return each row as bytes: a float64 for every field, and then each category's token after a separator."""
+    numbers = np.array(list(_as_numbers(stats, raw)), np.float64).T.copy()
+    row_type = pa.binary(numbers[0].nbytes)
+    parts = [pa.Array.from_buffers(row_type, len(numbers), [None, pa.py_buffer(numbers)]).cast(pa.binary())]
+    for name in _in_model_order(stats, column_names(raw)):
         if name in stats.categorical:
-            tokens, places = stats.categorical[name].comparable(raw[name])
-            parts.append(tokens.take(places).cast(pa.binary()))
+            tokens, indices = stats.categorical[name].comparable(raw[name])
+            parts.append(tokens.take(indices).cast(pa.binary()))
     return pc.binary_join_element_wise(*parts, _SEPARATOR)
 
 
 def compare_rows(
     tally: Tally, keys: Column, logged: Column, offline: Column, fields: Collection[str] | None = None
 ) -> None:
-    """`logged` and `offline` are what `pack_rows` gave for the same keys. By default, they hold all fields."""
+    """Count the raw values that differ between packed rows of the same keys. By default, the rows hold all fields."""
     stats = tally.stats
-    names = stats.fields if fields is None else _compared(stats, fields)
-    served, stored = _Unpacked(stats, names, logged), _Unpacked(stats, names, offline)
+    names = stats.fields if fields is None else _in_model_order(stats, fields)
+    logged_rows = _UnpackedRows(stats, names, logged)
+    offline_rows = _UnpackedRows(stats, names, offline)
 
-    def show_tokens(name: str, rows: Places) -> tuple[list[str], list[str]]:
-        return served.tokens(name, rows), stored.tokens(name, rows)
+    def tokens_of(name: str, rows: RowNumbers) -> tuple[list[str], list[str]]:
+        return logged_rows.tokens(name, rows), offline_rows.tokens(name, rows)
 
-    tally.compare(RAW, keys, stored.values, served.as_the_model_sees(), stored.as_the_model_sees(), show_tokens)
+    values = ViewValues(
+        view=RAW,
+        raw=offline_rows.numbers,
+        logged=logged_rows.without_sentinels(),
+        expected=offline_rows.without_sentinels(),
+    )
+    tally.compare(values, keys, tokens_of)
 
 
-class _Unpacked:
+def _in_model_order(stats: Statistics, fields: Collection[str]) -> list[str]:
+    wanted = set(fields)
+    return [name for name in stats.fields if name in wanted]
+
+
+def _as_numbers(stats: Statistics, raw: Mapping[str, Column]) -> Iterator[Values]:
+    """Yield each field's column as numbers, with NaN for missing. A category becomes a hash of its token."""
+    for name in _in_model_order(stats, column_names(raw)):
+        if name in stats.numeric:
+            yield raw_numbers(stats[name], raw[name])
+        else:
+            tokens, indices = stats.categorical[name].comparable(raw[name])
+            hashes = hash_tokens(tokens, name)
+            yield np.where(hashes == 0, np.nan, hashes >> _DROPPED_HASH_BITS)[indices]
+
+
+class _UnpackedRows:
+    """Reads what `pack_rows` wrote."""
+
     def __init__(self, stats: Statistics, names: list[str], packed: Column) -> None:
         self._stats = stats
         self._rows: list[bytes] = packed.to_pylist()
-        self._number_bytes = 8 * len(names)
+        self._tokens_start = BYTES_PER_FIELD * len(names)
         self._categorical = [name for name in names if name in stats.categorical]
-        numbers = np.frombuffer(b"".join(row[: self._number_bytes] for row in self._rows))
-        self.values: dict[str, Values] = dict(zip(names, numbers.reshape(len(packed), -1).T.copy(), strict=True))
+        flat = np.frombuffer(b"".join(row[: self._tokens_start] for row in self._rows))
+        by_field = flat.reshape(len(packed), -1).T.copy()
+        self.numbers: dict[str, Values] = dict(zip(names, by_field, strict=True))
 
-    def as_the_model_sees(self) -> dict[str, Values]:
-        """With the sentinels missing."""
+    def without_sentinels(self) -> dict[str, Values]:
+        """Return the numbers as the model sees them, where a sentinel is missing."""
         numeric = self._stats.numeric
         return {
             name: numeric_view(numeric[name], RAW, values) if name in numeric else values
-            for name, values in self.values.items()
+            for name, values in self.numbers.items()
         }
 
-    def tokens(self, name: str, rows: Places) -> list[str]:
-        index = 1 + self._categorical.index(name)
-        return [self._rows[row][self._number_bytes :].split(_SEPARATOR)[index].decode() for row in rows]
+    def tokens(self, name: str, rows: RowNumbers) -> list[str]:
+        index = self._categorical.index(name)
+        start = self._tokens_start + len(_SEPARATOR)
+        return [self._rows[row][start:].split(_SEPARATOR)[index].decode() for row in rows]

@@ -1,1 +1,1 @@
-"""The audits of a bundle and of a serving log."""
+"""The work behind `fieldwise audit` and `fieldwise drift`."""

@@ -5,25 +5,19 @@ import logging
 from fieldwise.errors import InputError
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards
-from fieldwise.store import storage
-from fieldwise.store.records import Record
-from fieldwise.store.stages import Stage, is_finished, resolve
-from jobs.gates.verdicts import read_verdict, store_verdict
+from fieldwise.store import layout, storage
+from fieldwise.store.manifests import is_finished
+from fieldwise.store.stages import Stage
+from fieldwise.store.verdicts import Verdict, read_verdict, store_verdict
 
-FORMAT_VERSION = 1
 REPORT = "report.html"
 
 log = logging.getLogger(__name__)
 
 
-class ParityAudit(Record):
+class ParityAudit(Verdict):
     """The verdict on a bundle, and where the run's report is."""
 
-    passed: bool
-    failed_fields: list[str]
-    causes: dict[str, str]
-    rows_checked: int
-    data_docs: str
     report: str
 
 
@@ -46,9 +40,9 @@ def run_parity_audit(output: str, bundle: Bundle, shards: Shards | None = None) 
     from jobs.report.run import render_run
     from training.export.audit import compare_bundle
     from training.export.tabulation import tabulate
-    from training.runs import StoredModel
+    from training.stored_model import StoredModel
 
-    stored = StoredModel(output, resolve(output, bundle.description["trained"]), shards)
+    stored = StoredModel(output, layout.resolve(output, bundle.trained), shards)
     if not is_finished(stored.folder):
         raise InputError(f"{bundle.folder} came from the model {stored.folder}, which is not there. Check `output`.")
     log.info("Auditing the bundle")
@@ -56,9 +50,9 @@ def run_parity_audit(output: str, bundle: Bundle, shards: Shards | None = None) 
     with _stage(output, bundle).attempt() as folder:
         model = stored.load()
         reference = model
-        if tabulation := bundle.description["tabulation"]:
+        if tabulation := bundle.manifest.tabulation:
             # The export has already measured the tables against the exact model.
-            reference = tabulate(model, bundle.statistics, tabulation["points"])
+            reference = tabulate(model, bundle.statistics, tabulation.points)
         comparisons = compare_bundle(scorer, reference, stored.shards)
         verdict = judge_parity(comparisons, len(scorer.fields) + 1, folder)
         storage.write_bytes(f"{folder}/{REPORT}", render_run(stored, model, bundle, verdict).encode())
@@ -67,8 +61,8 @@ def run_parity_audit(output: str, bundle: Bundle, shards: Shards | None = None) 
 
 
 def _stage(output: str, bundle: Bundle) -> Stage:
-    return Stage(output, "audits", FORMAT_VERSION, bundle.id)
+    return Stage(output, layout.AUDITS, bundle.id)
 
 
 def _read_audit(folder: str) -> ParityAudit:
-    return ParityAudit(**read_verdict(folder), report=f"{folder}/{REPORT}")
+    return ParityAudit(**dict(read_verdict(folder)), report=f"{folder}/{REPORT}")

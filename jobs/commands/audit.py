@@ -1,33 +1,38 @@
-"""`fieldwise audit`"""
+"""`fieldwise audit`: check a bundle against the trained model, or a serving log against the bundle."""
 
-from typing import Any
-
-from fieldwise.serving.bundle import Bundle
-from fieldwise.shards.table import Shards
-from jobs.audits.parity import ensure_parity_audit, run_parity_audit
+from fieldwise.audit.log_results import LogAudit
+from jobs.audits.parity import ParityAudit, run_parity_audit
 from jobs.gates.verdicts import describe_verdict
 from jobs.workspace import Workspace
 
-
-def audit_bundle(output: str, bundle: Bundle, reuse: bool, shards: Shards | None = None) -> dict[str, Any]:
-    # TRANSITIONAL
-    return (ensure_parity_audit if reuse else run_parity_audit)(output, bundle, shards).to_document()
+PRINTED_EXAMPLES = 3
 
 
-def run(workspace: Workspace, bundle: str | None = None, serving_log: str | None = None) -> dict[str, Any]:
-    model = workspace.bundle(bundle)
+def run(workspace: Workspace, bundle: str | None = None, serving_log: str | None = None) -> ParityAudit | LogAudit:
+    audited = workspace.bundle(bundle)
     if serving_log is None:
-        return audit_bundle(workspace.config.output, model, reuse=False)
-    from jobs.audits.serving_log import audit_serving_log
+        return run_parity_audit(workspace.config.output, audited)
+    from jobs.audits.serving_log import audit_serving_log  # loads PySpark, which the parity audit does not need
 
-    return audit_serving_log(workspace, model, serving_log)
+    return audit_serving_log(workspace, audited, serving_log)
 
 
-def describe(result: dict[str, Any]) -> str:
-    lines = describe_verdict("Audit", result)
-    if "report" in result:
-        return "\n".join([*lines, f"Report: {result['report']}"])
-    for finding in result["findings"][:3]:
-        lines += [f"        such as {finding['field']}: {example}" for example in finding["examples"][:1]]
-    checked = ", ".join(f"{view} {count:,}" for view, count in result["checked"].items())
-    return "\n".join([*lines, f"Columns checked: {checked or 'none'}", f"Docs:   {result['data_docs']}"])
+def describe(audit: ParityAudit | LogAudit) -> str:
+    lines = describe_verdict("Audit", audit)
+    if isinstance(audit, ParityAudit):
+        lines.append(f"Report: {audit.report}")
+    else:
+        lines += _describe_log_details(audit)
+    return "\n".join(lines)
+
+
+def _describe_log_details(audit: LogAudit) -> list[str]:
+    lines = [
+        f"        such as {finding.field}: {finding.examples[0].to_document()}"
+        for finding in audit.findings[:PRINTED_EXAMPLES]
+        if finding.examples
+    ]
+    checked = ", ".join(f"{view} {count:,}" for view, count in audit.checked.items())
+    lines.append(f"Columns checked: {checked or 'none'}")
+    lines.append(f"Docs:   {audit.data_docs}")
+    return lines

@@ -6,11 +6,12 @@ import pytest
 
 from fieldwise import Statistics
 from fieldwise.audit.causes import find_cause
-from fieldwise.audit.findings import Tally
+from fieldwise.audit.log_columns import LogColumns
 from fieldwise.audit.raw_rows import compare_rows, digest_rows, pack_rows
-from fieldwise.audit.serving_log import LogColumns, check_block
+from fieldwise.audit.serving_log import check_block
+from fieldwise.audit.tally import Tally
 from fieldwise.config.settings import AuditSettings
-from fieldwise.stats.views import numeric_view
+from fieldwise.data.kinds.numeric.views import numeric_view
 from tests.dirty import dirty_rows
 
 RANDOM = np.random.default_rng(0)
@@ -26,14 +27,15 @@ ROWS = dirty_rows(2000) | {
 ROWS = {name: values.astype(float) if values.dtype == bool else values for name, values in ROWS.items()}
 ROWS["later"] = ROWS["day"] + RANDOM.integers(1, 600, 2000)
 ROLES = {"numeric": ["*"], "categorical": ["colour", "zip"], "label": "y", "sentinels": {"age": [-1]}}
-STATS, OLD = Statistics.fit(ROWS, **ROLES), Statistics.fit({n: own[:300] for n, own in ROWS.items()}, **ROLES)
+STATS = Statistics.fit(ROWS, **ROLES)
+OLD = Statistics.fit({name: values[:300] for name, values in ROWS.items()}, **ROLES)
 KEYS = pa.array(map(str, range(2000)))
 
 
 def codes(tally):
     return {
-        name: find_cause(STATS, name, view, finding.evidence, lambda: [OLD]).code
-        for (name, view), finding in tally.findings.items()
+        check.field: find_cause(STATS, check, finding.evidence, lambda: [OLD]).code
+        for check, finding in tally.findings.items()
         if finding.evidence
     }
 

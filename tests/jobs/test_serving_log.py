@@ -16,11 +16,12 @@ from deltalake import write_deltalake
 
 from benchmarks.synthetic import click_log
 from fieldwise import InputError, Scorer, Statistics
-from jobs.cli.console import exit_code
+from jobs import run_command
+from jobs.audits.redaction import without_values
+from jobs.cli.exit_codes import exit_code_of
+from jobs.commands.audit import describe
 from tests.helpers import QUICK, command, run_job, write_config
 from tests.serving import FAULTS, ODD_NAME, ROLES, numbers, one_changed, replaced, requests, service_log
-
-pytestmark = pytest.mark.usefixtures("spark")
 
 
 @pytest.fixture(scope="module")
@@ -50,18 +51,20 @@ def audit(project, folder, log, *overrides, offline=None):
     return run_job("audit", project.config, *overrides, serving_log=str(folder / "log.parquet"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_in_one_field_of_300_is_named_with_its_cause(wide, tmp_path, fault):
     plant, fields, cause = FAULTS[fault]
 
     result = audit(wide, tmp_path, plant(wide.scorer, wide.rows, wide.old))
 
-    assert (exit_code(result), result["failed_fields"], list(result["causes"])) == (4, fields, fields)
+    assert (result["passed"], result["failed_fields"], list(result["causes"])) == (False, fields, fields)
     assert all(re.search(cause.format(old=wide.old.id), text) for text in result["causes"].values()), result["causes"]
     pages = [page.read_text() for page in Path(result["data_docs"]).parent.rglob("*.html")]
     assert not any(ODD_NAME in page for page in pages)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1, 21))
 def test_a_clean_log_raises_no_alarm(wide, tmp_path, seed):
     """Fresh rows, in another order. The services compute in float32 or in float64, and some log fewer digits."""
@@ -73,10 +76,11 @@ def test_a_clean_log_raises_no_alarm(wide, tmp_path, seed):
 
     result = audit(wide, tmp_path, log.take(np.random.default_rng(seed).permutation(250)), offline=rows)
 
-    assert (exit_code(result), result["causes"], result["rows_checked"]) == (0, {}, 250)
+    assert (result["passed"], result["causes"], result["rows_checked"]) == (True, {}, 250)
     assert result["checked"] == {"raw": 300, "input": 296, "z": 296, "bucket": 296, "id": 4, "score": 1, "stats_id": 1}
 
 
+@pytest.mark.slow
 def test_a_single_wrong_row_in_a_million_is_found(narrow, tmp_path):
     rows = click_log(1_000_000, 5, 1, seed=1)
     log = narrow.scorer.log_rows(replaced(rows, n0=one_changed(numbers(rows, "n0"), 654_321)), ["request_id"])
@@ -84,8 +88,26 @@ def test_a_single_wrong_row_in_a_million_is_found(narrow, tmp_path):
     result = audit(narrow, tmp_path, replaced(log, n2__input=one_changed(numbers(log, "n2__input"), 5)), offline=rows)
 
     assert (result["failed_fields"], result["rows_checked"]) == (["n0", "n2"], 1_000_000)
-    found = [(own["fault"], own["value_mismatches"], own["examples"][0]["key"]) for own in result["findings"]]
+    found = [
+        (finding["fault"], finding["value_mismatches"], finding["examples"][0]["key"]) for finding in result["findings"]
+    ]
     assert found == [("raw", 1, {"request_id": "654321"}), ("transform", 1, {"request_id": "5"})]
+
+
+def test_a_right_log_passes_and_a_wrong_one_is_printed_with_an_example(narrow, tmp_path):
+    pq.write_table(narrow.log, tmp_path / "right.parquet")
+    pq.write_table(
+        replaced(narrow.log, n2__input=one_changed(numbers(narrow.log, "n2__input"))), tmp_path / "wrong.parquet"
+    )
+
+    right = run_command("audit", narrow.config, serving_log=str(tmp_path / "right.parquet"))
+    wrong = run_command("audit", narrow.config, serving_log=str(tmp_path / "wrong.parquet"))
+
+    assert (exit_code_of(right), exit_code_of(wrong)) == (0, 4)
+    assert right.to_document()["join"] == {"matched": 400, "repeated_in_log": 0, "repeated_offline": 0}
+    assert list(wrong.to_document()["findings"][0]["examples"][0]) == ["key", "logged", "expected", "raw"]
+    assert "such as n2: {'key': {'request_id': '17'}, 'logged': " in describe(wrong)
+    assert "Columns checked: stats_id 1, raw 6, input 5, id 1, score 1" in describe(wrong)
 
 
 def test_a_rare_fault_is_not_hidden_by_one_in_every_row(narrow, tmp_path):
@@ -94,9 +116,13 @@ def test_a_rare_fault_is_not_hidden_by_one_in_every_row(narrow, tmp_path):
 
     result = audit(narrow, tmp_path, narrow.scorer.log_rows(wrong, ["request_id"]))
 
-    assert [(own["field"], own["value_mismatches"]) for own in result["findings"]] == [("n1", 400), ("c0", 1)]
+    assert [(finding["field"], finding["value_mismatches"]) for finding in result["findings"]] == [
+        ("n1", 400),
+        ("c0", 1),
+    ]
 
 
+@pytest.mark.slow
 def test_the_number_of_spark_jobs_does_not_grow_with_the_fields(spark, wide, narrow, tmp_path):
     def jobs(project):
         spark.sparkContext.setJobGroup(group := str(project.config), "")
@@ -165,8 +191,20 @@ def test_json_loses_neither_a_float32_nor_a_time_key_nor_an_input_that_is_always
         overrides = ("key=[ts, user_id]", f"source.path={tmp_path}/offline.parquet", *overrides)
         return run_job("audit", narrow.config, *overrides, serving_log=str(tmp_path / "log"))
 
-    assert [(own["field"], own["cause_code"]) for own in run()["findings"]] == [("n2", "lost")]
+    assert [(finding["field"], finding["cause_code"]) for finding in run()["findings"]] == [("n2", "lost")]
     assert run("audit.rename={n2__input: null}")["passed"]
+
+
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ("In a.csv: Column 'ts' holds 'secret'", "In a.csv: Column 'ts' holds values that cannot be read"),
+        ("Cannot read a.csv: bad byte in 'secret'", "Cannot read a.csv"),
+        ("Something unforeseen about 'secret'", "The log or the source cannot be read"),
+    ],
+)
+def test_only_a_beginning_that_holds_no_value_is_kept_of_an_error(message, kept):
+    assert without_values(message) == kept
 
 
 def test_hidden_examples_stay_out_of_errors_too(narrow, tmp_path):
@@ -195,7 +233,7 @@ def test_a_raw_value_that_is_not_logged_is_not_compared_and_its_input_stands_in_
     result = audit(narrow, tmp_path, log, setting)
     without_input = audit(narrow, tmp_path, log.drop_columns("n0__input"), setting)
 
-    assert [(found["field"], found["value_mismatches"]) for found in result["findings"]] == [("score", 1)]
+    assert [(finding["field"], finding["value_mismatches"]) for finding in result["findings"]] == [("score", 1)]
     assert result["checked"] == {"raw": 4, "input": 4, "score": 1, "stats_id": 1}
     assert (without_input["passed"], without_input["checked"]) == (True, {"raw": 4, "input": 4, "stats_id": 1})
 
@@ -209,6 +247,7 @@ def test_a_category_that_differs_is_shown_with_the_cause(narrow, tmp_path):
     assert finding["cause"].endswith("(400 of 400 rows): the ids are off by +1")
     assert len(finding["examples"]) == 3
     for example in finding["examples"]:
+        assert list(example) == ["key", "logged", "expected"]
         expected = ids[int(example["key"]["request_id"])]
         assert (example["logged"], example["expected"]) == (str(expected + 1), str(expected))
 
@@ -235,6 +274,7 @@ def test_a_column_that_cannot_be_found_is_named(narrow, tmp_path, override, mess
         audit(narrow, tmp_path, narrow.log.drop_columns("n1"), override)
 
 
+@pytest.mark.slow
 def test_the_command_exits_4_and_a_data_team_can_rerun_its_checkpoint(narrow, tmp_path):
     pq.write_table(replaced(narrow.log, n4__input=numbers(narrow.log, "n4")), tmp_path / "log.parquet")
 
