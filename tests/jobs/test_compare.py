@@ -10,9 +10,12 @@ from ruamel.yaml import YAML
 
 from benchmarks.synthetic import click_log
 from fieldwise.errors import FieldwiseError
+from jobs import run_command
 from jobs.commands.compare import describe
 from tests.browser import opened
 from tests.helpers import by_split, command, read_delta, run_job, write_config
+from tests.pages import charts_of, text_of
+from training.comparison.summary import ComparisonResult
 
 ODD_NAME = "<a href='http://127.0.0.1:9'>b</a>"
 ROWS = click_log(3000, numeric=4, categorical=1)
@@ -46,21 +49,21 @@ def test_a_comparison_ranks_stores_and_recommends(compared, spark):
     rows = spark.read.format("delta").load(result["table"]).where("phase = 'matrix' AND scaling = 'default'").collect()
 
     assert (result["runs"], result["runs_reused"], result["tuning_runs"], result["failed"]) == (8, 0, 4, [])
-    assert [(line["encoder"], line["mean_rank"]) for line in result["ranking"]] == [("quantile", 1), ("field", 2)]
-    for line in result["ranking"]:
-        own = [row for row in rows if row["encoder"] == line["encoder"]]
-        assert line["mean_auc"] == pytest.approx(sum(row["valid_auc"] for row in own) / 2)
-        assert line["mean_test_auc"] == pytest.approx(sum(row["test_auc"] for row in own) / 2)
+    assert [(entry["encoder"], entry["mean_rank"]) for entry in result["ranking"]] == [("quantile", 1), ("field", 2)]
+    for entry in result["ranking"]:
+        cells = [row for row in rows if row["encoder"] == entry["encoder"]]
+        assert entry["mean_auc"] == pytest.approx(sum(row["valid_auc"] for row in cells) / 2)
+        assert entry["mean_test_auc"] == pytest.approx(sum(row["test_auc"] for row in cells) / 2)
     assert [result["ranking"][1][key] for key in ("parameters", "train_time", "inference_time")] == [16, 1, 1]
-    assert sum(line["rows"] for line in result["slices"]) == len(by_split(ROWS)["valid"])
+    assert sum(entry["rows"] for entry in result["slices"]) == len(by_split(ROWS)["valid"])
     assert [len(list(config.parent.glob(f"out/{kind}/*"))) for kind in ("stats", "shards")] == [1, 1]
-    assert result["recommendation"]["summary"] in describe(result)
+    assert result["recommendation"]["summary"] in describe(ComparisonResult.model_validate(result))
 
 
 def test_the_recommended_fragment_trains_the_model_that_was_ranked(compared, tmp_path):
     config, result = compared
     fragment = YAML(typ="safe").load(result["recommendation"]["config"])
-    merged = {key: ROLES[key] | own for key, own in fragment.items()}
+    merged = {key: ROLES[key] | section for key, section in fragment.items()}
     shards = str(next(config.parent.glob("out/shards/*")))
 
     trained = run_job("train", write_config(tmp_path, **ROLES | merged), shards=shards)
@@ -74,9 +77,15 @@ def test_the_recommended_fragment_trains_the_model_that_was_ranked(compared, tmp
     assert trained["metrics"]["valid"]["auc"] == pytest.approx(ranked.as_py(), abs=1e-4)
 
 
+def test_a_finished_comparison_is_reused_whole(compared):
+    config, result = compared
+
+    assert run_job("compare", config) == result | {"runs_reused": 8}
+
+
+@pytest.mark.slow
 def test_an_interrupted_comparison_trains_only_what_is_missing_and_here_as_a_spark_task(compared):
     config, result = compared
-    assert run_job("compare", config) == result | {"runs_reused": 8}
     last = max(config.parent.glob("out/cells/*"), key=lambda folder: folder.stat().st_mtime)
     (last / "_manifest.json").unlink()
 
@@ -86,17 +95,19 @@ def test_an_interrupted_comparison_trains_only_what_is_missing_and_here_as_a_spa
     assert resumed["scalings"][1]["mean_auc"] == pytest.approx(result["scalings"][1]["mean_auc"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_changing_the_test_labels_changes_no_choice(compared, tmp_path):
     _, result = compared
 
     flipped = run_job("compare", write_config(tmp_path, source=FLIPPED, **ROLES, compare=COMPARE))
 
-    for line, before in zip(flipped["ranking"], result["ranking"], strict=True):
-        assert line["mean_test_auc"] == pytest.approx(1 - before["mean_test_auc"])
-        assert all(line[key] == before[key] for key in ("encoder", "tuned", "mean_rank", "mean_auc"))
+    for entry, before in zip(flipped["ranking"], result["ranking"], strict=True):
+        assert entry["mean_test_auc"] == pytest.approx(1 - before["mean_test_auc"])
+        assert all(entry[key] == before[key] for key in ("encoder", "tuned", "mean_rank", "mean_auc"))
     assert all(flipped["recommendation"][key] == result["recommendation"][key] for key in ("config", "summary"))
 
 
+@pytest.mark.slow
 def test_a_cell_whose_process_dies_is_reported_and_the_others_go_on(small_shards, tmp_path):
     shutil.copy(Path(__file__).with_name("own_parts.py"), tmp_path)
     compare = {"encoders": ["own_parts:Deadly", "quantile"], "seeds": [0], "trials": 1, "parallel": 1}
@@ -105,7 +116,7 @@ def test_a_cell_whose_process_dies_is_reported_and_the_others_go_on(small_shards
     done = command("compare", config, "--shards", small_shards.table, "--json")
 
     result = json.loads(done.stdout)
-    failures = [(line["encoder"], line["failed"]) for line in result["ranking"]]
+    failures = [(entry["encoder"], entry["failed"]) for entry in result["ranking"]]
     assert failures == [("quantile", 0), ("own_parts:Deadly", 1)]
     assert "killed by signal 9" in result["failed"][0]["error"]
     assert sorted(read_delta(result["table"])["status"].to_pylist()) == ["done", "done", "failed", "failed"]
@@ -115,6 +126,7 @@ def test_a_cell_whose_process_dies_is_reported_and_the_others_go_on(small_shards
         assert page.locator(".js-plotly-plot").count() == 3
 
 
+@pytest.mark.slow
 def test_a_comparison_in_which_every_run_fails_is_an_error(small_shards, tmp_path):
     config = write_config(tmp_path, **ROLES, compare={"encoders": ["field"], "seeds": [0], "trials": 1})
 
@@ -123,15 +135,26 @@ def test_a_comparison_in_which_every_run_fails_is_an_error(small_shards, tmp_pat
 
 
 def test_a_dry_run_lists_the_cells_and_touches_nothing(tmp_path):
-    result = run_job("compare", write_config(tmp_path, **ROLES, compare=COMPARE), dry_run=True)
+    result = run_command("compare", write_config(tmp_path, **ROLES, compare=COMPARE), dry_run=True)
 
-    assert [(cell["encoder"], cell["seed"]) for cell in result["cells"]] == [
+    assert [(cell["encoder"], cell["seed"]) for cell in result.to_document()["cells"]] == [
         (encoder, seed) for encoder in ("field", "quantile") for seed in (0, 1)
     ]
     assert describe(result).endswith("4 trials, then 4 cells")
     assert not (tmp_path / "out").exists()
 
 
+def test_the_report_holds_the_recommendation_and_three_charts(compared):
+    _, result = compared
+
+    page = Path(result["report"]).read_text()
+
+    assert result["recommendation"]["summary"] in text_of(page)
+    assert {section: len(charts) for section, charts in charts_of(page).items()} == {"ranks": 2, "costs": 1}
+    assert ODD_NAME not in page
+
+
+@pytest.mark.slow
 def test_the_report_draws_its_charts_and_keeps_names_as_text(compared):
     with opened(compared[1]["report"]) as page:
         assert page.locator("#ranking tbody th").all_text_contents() == ["quantile", "field"]

@@ -34,7 +34,9 @@ def test_equal_scores_share_their_ranks_and_their_win():
 
 def test_friedman():
     # 12 / (6 * 3 * 4) * (49 + 144 + 289) - 3 * 6 * 4; with two degrees of freedom, p is exp(-statistic / 2).
-    assert ranking.friedman(SCORES) == pytest.approx({"statistic": 25 / 3, "p": math.exp(-25 / 6)})
+    test = ranking.friedman(SCORES)
+
+    assert (test.statistic, test.p) == pytest.approx((25 / 3, math.exp(-25 / 6)))
 
 
 @pytest.mark.parametrize("scores", [SCORES[:1], SCORES[:, :2], np.ones((3, 3))], ids=["row", "columns", "ties"])
@@ -44,16 +46,16 @@ def test_friedman_is_left_out_where_it_is_undefined(scores):
 
 def test_wilcoxon_with_holms_correction():
     # Of 64 sign patterns, twice those whose negative ranks sum to no more than here: 2 for A-B, 0 for A-C, 1 for B-C.
-    found = ranking.wilcoxon_holm(SCORES)
+    tests = ranking.wilcoxon_holm(SCORES, ["A", "B", "C"])
 
-    assert [(line["first"], line["second"]) for line in found] == [(0, 1), (0, 2), (1, 2)]
-    assert [line["p"] for line in found] == pytest.approx([6 / 64, 2 / 64, 4 / 64])
+    assert [(test.first, test.second) for test in tests] == [("A", "B"), ("A", "C"), ("B", "C")]
+    assert [test.p for test in tests] == pytest.approx([6 / 64, 2 / 64, 4 / 64])
     # From the smallest: times 3, times 2, and times 1 but no less than the one before.
-    assert [line["p_holm"] for line in found] == pytest.approx([8 / 64, 6 / 64, 8 / 64])
+    assert [test.p_holm for test in tests] == pytest.approx([8 / 64, 6 / 64, 8 / 64])
 
 
 def test_equal_encoders_do_not_differ():
-    assert ranking.wilcoxon_holm(np.ones((4, 2)))[0]["p_holm"] == 1
+    assert ranking.wilcoxon_holm(np.ones((4, 2)), ["A", "B"])[0].p_holm == 1
 
 
 def test_the_critical_difference():

@@ -1,83 +1,102 @@
-"""Ranks and significance tests over a table of scores: a row for each dataset and backbone, a column an encoder."""
+"""Ranks and significance tests. A table of scores has a row for each pair, and a column for each encoder."""
 
 import math
+from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-LEVEL = 0.05
+from training.comparison.summary import FriedmanTest, WilcoxonTest
+
+SIGNIFICANCE_LEVEL = 0.05
 
 Scores = NDArray[np.float64]
 
 
 def ranks(scores: Scores) -> Scores:
-    """1 is the best of its row. Equal scores share the mean of their ranks."""
+    """Rank each row, with 1 for its best score. Equal scores share the mean of their ranks."""
     return np.asarray(stats.rankdata(-scores, axis=1))
 
 
 def wins(scores: Scores) -> Scores:
-    """Equal winners share a row's win."""
-    best = scores == scores.max(axis=1, keepdims=True)
-    return np.asarray((best / best.sum(axis=1, keepdims=True)).sum(axis=0))
+    """Count the rows that each column wins. Equal winners share a row's win."""
+    is_best = scores == scores.max(axis=1, keepdims=True)
+    return np.asarray((is_best / is_best.sum(axis=1, keepdims=True)).sum(axis=0))
 
 
-def friedman(scores: Scores) -> dict[str, float] | None:
-    """Whether the encoders differ at all. It needs three of them, two rows, and a row that is not all ties."""
-    if scores.shape[0] < 2 or scores.shape[1] < 3 or not np.ptp(scores, axis=1).any():
+def friedman(scores: Scores) -> FriedmanTest | None:
+    """Test whether the encoders differ at all. That needs three encoders, two rows, and a row that is not all ties."""
+    rows, columns = scores.shape
+    if rows < 2 or columns < 3 or not np.ptp(scores, axis=1).any():
         return None
     result = stats.friedmanchisquare(*scores.T)
-    return {"statistic": float(result.statistic), "p": float(result.pvalue)}
+    return FriedmanTest(statistic=float(result.statistic), p=float(result.pvalue))
 
 
-def wilcoxon_holm(scores: Scores) -> list[dict[str, Any]]:
-    """Two-sided signed-rank tests of all pairs of columns, with Holm's correction over those pairs."""
-    pairs = list(combinations(range(scores.shape[1]), 2))
-    plain = np.array([_wilcoxon(scores[:, first] - scores[:, second]) for first, second in pairs])
-    order, corrected = np.argsort(plain, kind="stable"), np.empty(len(pairs))
-    corrected[order] = np.maximum.accumulate(plain[order] * np.arange(len(pairs), 0, -1)).clip(max=1)
+def wilcoxon_holm(scores: Scores, names: Sequence[str]) -> list[WilcoxonTest]:
+    """Run a two-sided signed-rank test on every two columns, with Holm's correction over all those tests."""
+    column_pairs = list(combinations(range(len(names)), 2))
+    p_values = np.array([_wilcoxon(scores[:, first] - scores[:, second]) for first, second in column_pairs])
     return [
-        {"first": first, "second": second, "p": float(p), "p_holm": float(p_holm)}
-        for (first, second), p, p_holm in zip(pairs, plain, corrected, strict=True)
+        WilcoxonTest(first=names[first], second=names[second], p=float(p), p_holm=float(p_holm))
+        for (first, second), p, p_holm in zip(column_pairs, p_values, _holm(p_values), strict=True)
     ]
 
 
 def _wilcoxon(differences: Scores) -> float:
-    # Rounded, so that equal differences tie however their subtraction rounded.
+    # Equal differences must tie, however their subtraction was rounded.
     differences = differences.round(12)
-    return float(stats.wilcoxon(differences[differences != 0]).pvalue) if differences.any() else 1.0
+    if not differences.any():
+        return 1.0
+    return float(stats.wilcoxon(differences[differences != 0]).pvalue)
+
+
+def _holm(p_values: Scores) -> Scores:
+    """Multiply the smallest of n values by n, the next by n - 1, and so on, without changing their order."""
+    order = np.argsort(p_values, kind="stable")
+    factors = np.arange(len(p_values), 0, -1)
+    corrected = np.empty(len(p_values))
+    corrected[order] = np.maximum.accumulate(p_values[order] * factors).clip(max=1)
+    return corrected
 
 
 def critical_difference(rows: int, columns: int) -> float | None:
-    """Nemenyi's: two mean ranks differ significantly if they lie further apart than this."""
+    """Return Nemenyi's critical difference: two mean ranks differ significantly if they lie further apart."""
     if columns < 2:
         return None
-    quantile = stats.studentized_range.ppf(1 - LEVEL, columns, np.inf) / math.sqrt(2)
+    quantile = stats.studentized_range.ppf(1 - SIGNIFICANCE_LEVEL, columns, np.inf) / math.sqrt(2)
     return float(quantile * math.sqrt(columns * (columns + 1) / (6 * rows)))
 
 
 def rank_correlation(first: Scores, second: Scores) -> float | None:
-    """Spearman's, for one row of two tables."""
-    return float(stats.spearmanr(first, second).statistic) if np.ptp(first) and np.ptp(second) else None
+    """Return Spearman's correlation of two rows of scores, or None if either is all ties."""
+    if not np.ptp(first) or not np.ptp(second):
+        return None
+    return float(stats.spearmanr(first, second).statistic)
 
 
 def noise_margin(by_seed: Scores, by_part: Scores) -> float:
-    """Half of the 95% interval of one encoder's mean lead over another.
+    """Return half of the 95% interval of one encoder's mean lead over another.
 
-    `by_seed` is the lead as (rows of the table, seeds), and `by_part` as (datasets, parts of the validation rows),
-    with NaN for a part that has one label. Their variances add, with Welch's degrees of freedom.
+    `by_seed` holds the lead in the shape (pairs, seeds). `by_part` holds it in the shape (datasets, parts of the
+    validation rows), with NaN for a part that has only one label. The two variances add, and the degrees of freedom
+    are Welch's.
     """
-    variances, freedoms = [], []
+    variances = []
+    freedoms = []
     for leads in (by_seed, by_part):
-        for own in (row[~np.isnan(row)] for row in leads):
-            if len(own) > 1:
-                variances.append(own.var(ddof=1) / len(own) / len(leads) ** 2)
-                freedoms.append(len(own) - 1)
+        for row in leads:
+            known = row[~np.isnan(row)]
+            if len(known) > 1:
+                # What this row's mean adds to the variance of the mean over all rows.
+                variances.append(known.var(ddof=1) / len(known) / len(leads) ** 2)
+                freedoms.append(len(known) - 1)
     if not variances:
         return math.inf
-    if not (total := sum(variances)):
+    total = sum(variances)
+    if not total:
         return 0.0
-    freedom = total**2 / sum(variance**2 / own for variance, own in zip(variances, freedoms, strict=True))
-    return float(stats.t.ppf(1 - LEVEL / 2, freedom) * math.sqrt(total))
+    welch = total**2 / sum(variance**2 / freedom for variance, freedom in zip(variances, freedoms, strict=True))
+    return float(stats.t.ppf(1 - SIGNIFICANCE_LEVEL / 2, welch) * math.sqrt(total))
