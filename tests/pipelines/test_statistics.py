@@ -83,7 +83,7 @@ def test_the_scan_tallies_a_kind_of_field_that_it_does_not_know(spark):
 
     frame = spark.range(4, numPartitions=2).selectExpr("id as x", "int(id / 3) * 2 + 1 as p", "'a' as c", "0 as y")
     config = config_with(categorical=["c"], statistics={"min_count": 1})
-    plan = config.plan_fields(frame.columns)
+    plan = config.plan_fields([*frame.columns, "split"])
     plan = replace(plan, fields=(PlannedPowers("p"), *plan.fields))
 
     with scan_tallies(SparkRows(frame), plan, config.task, split=None) as records:
