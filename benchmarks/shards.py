@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from jobs.stages.shards import ensure_shard_table
+from jobs.stages.source import open_data_plan
+from jobs.stages.stats import ensure_statistics
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -19,8 +22,6 @@ from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SparkSettings
 from fieldwise.shards.files import read_row_group
 from fieldwise.shards.table import Shards
-from jobs.commands.shards import ensure_shard_table
-from jobs.commands.stats import ensure_stats
 from jobs.workspace import Workspace
 from pipelines.spark.session import start_spark
 
@@ -36,7 +37,8 @@ def stock_write(rows: DataFrame, stats: Statistics, folder: str) -> None:
 def write_shards(config: Config) -> Shards:
     shutil.rmtree(f"{config.output}/shards", ignore_errors=True)
     with Workspace(config) as workspace:
-        return ensure_shard_table(workspace)
+        data = open_data_plan(workspace)
+        return ensure_shard_table(data, ensure_statistics(data))
 
 
 def main() -> None:
@@ -48,7 +50,7 @@ def main() -> None:
         config = make_config(f"{scratch}/log")
         rows = spark.read.parquet(f"{scratch}/log")
         with Workspace(config) as workspace:
-            stats = Statistics.load(ensure_stats(workspace))
+            stats = ensure_statistics(open_data_plan(workspace)).statistics
 
         peer = "Stock Spark: z-scores to Parquet"
         writers = {peer: lambda: stock_write(rows, stats, f"{scratch}/z"), "Fieldwise": lambda: write_shards(config)}

@@ -61,7 +61,7 @@ def _period(config: Config, since: str | None, until: str | None) -> TimeRange |
 def describe(result: DriftVerdict) -> str:
     largest = ", ".join(f"{drift.field} {drift.effect:.2f}" for drift in result.fields[:PRINTED_EFFECTS])
     lines = [
-        *describe_verdict("Drift", result.to_document()),
+        *describe_verdict("Drift", result),
         f"Largest effects, where 1 is the limit: {largest}",
         f"Docs:   {result.data_docs}",
     ]

@@ -5,14 +5,15 @@ from datetime import UTC, date, datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from jobs.nightly.days import SourceDays
+from jobs.nightly.lineage import parent_of
 
 from fieldwise import InputError
 from fieldwise.config.loading import load_config
 from fieldwise.config.settings import WindowSettings
 from fieldwise.data.window import Window
 from fieldwise.errors import NotReadyError
-from fieldwise.store.releases import Release
-from jobs.nightly.cycle import parent_of
+from fieldwise.store.releases import DayRecord, Release
 from jobs.workspace import Workspace
 from tests.helpers import write_config
 
@@ -21,16 +22,16 @@ pytestmark = pytest.mark.usefixtures("spark")
 WINDOW = {"time": "ts", "days": 1, "zone": "America/New_York", "date": "2026-03-10", "min_share": 0}
 EIGHTH, NINTH = date(2026, 3, 8), date(2026, 3, 9)
 # New York's 8th of March 2026 has 23 hours: from 05:00 UTC to 04:00 UTC.
-MOMENTS = [datetime(2026, 3, *own) for own in ((8, 4, 59, 59), (8, 5), (9, 3, 59, 59, 999_999), (9, 4), (10, 4))]
+MOMENTS = [datetime(2026, 3, *parts) for parts in ((8, 4, 59, 59), (8, 5), (9, 3, 59, 59, 999_999), (9, 4), (10, 4))]
 DATES = [date(2026, 3, day) for day in (7, 8, 8, 9, 10)]
 
 
-def cycle_of(folder, source):
-    return Workspace(load_config(write_config(folder, source=source, split={}, window=WINDOW))).cycle
+def days_of(folder, source):
+    return SourceDays(Workspace(load_config(write_config(folder, source=source, split={}, window=WINDOW))))
 
 
-def values_of(cycle, day):
-    scan = cycle.rows_of([day]).scan(["x"])
+def values_of(source_days, day):
+    scan = source_days.rows_of([day]).scan(["x"])
     batches = lambda _, blocks: (batch for block in blocks for batch in block.select(["x"]).to_batches())  # noqa: E731
     return sorted(row["x"] for row in scan.map(batches, pa.schema([("x", pa.int64())])).collect())
 
@@ -38,7 +39,7 @@ def values_of(cycle, day):
 @pytest.mark.parametrize(
     "times",
     [
-        pa.array([own.replace(tzinfo=UTC) for own in MOMENTS]),
+        pa.array([moment.replace(tzinfo=UTC) for moment in MOMENTS]),
         pa.array(MOMENTS),
         pa.array(MOMENTS, pa.timestamp("ns")),
         pa.array(DATES),
@@ -47,10 +48,10 @@ def values_of(cycle, day):
     ids=lambda times: str(times.type),
 )
 def test_a_day_runs_from_midnight_to_midnight_in_the_stated_zone(tmp_path, times):
-    cycle = cycle_of(tmp_path, pa.table({"ts": times, "x": range(5), "y": [0] * 5}))
+    source_days = days_of(tmp_path, pa.table({"ts": times, "x": range(5), "y": [0] * 5}))
 
-    assert {day: own.rows for day, own in cycle.days.items()} == {EIGHTH: 2, NINTH: 1}
-    assert values_of(cycle, EIGHTH) == [1, 2]
+    assert {day: listed.rows for day, listed in source_days.days.items()} == {EIGHTH: 2, NINTH: 1}
+    assert values_of(source_days, EIGHTH) == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_a_day_runs_from_midnight_to_midnight_in_the_stated_zone(tmp_path, times
 )
 def test_a_row_without_a_readable_day_is_not_dropped_silently(tmp_path, times, message):
     with pytest.raises(InputError, match=message):
-        assert cycle_of(tmp_path, pa.table({"ts": times, "x": [1, 2], "y": [0, 1]})).days
+        assert days_of(tmp_path, pa.table({"ts": times, "x": [1, 2], "y": [0, 1]})).days
 
 
 def test_a_deletion_vector_changes_only_its_own_day_and_a_renamed_column_every_summary(spark, tmp_path):
@@ -67,18 +68,18 @@ def test_a_deletion_vector_changes_only_its_own_day_and_a_renamed_column_every_s
     properties = "'delta.enableDeletionVectors' = true, 'delta.columnMapping.mode' = 'name'"
     rows = "SELECT date_add(DATE'2026-03-08', int(id / 3)) AS ts, id AS x, -id AS z, 0 AS y FROM range(0, 6, 1, 1)"
     spark.sql(f"CREATE TABLE {table} USING delta TBLPROPERTIES ({properties}) AS {rows}")
-    before = cycle_of(tmp_path, "clicks")
+    before = days_of(tmp_path, "clicks")
     assert before.days
 
     spark.sql(f"DELETE FROM {table} WHERE x = 1")
-    deleted = cycle_of(tmp_path, "clicks")
+    deleted = days_of(tmp_path, "clicks")
 
     assert [before.fingerprint([day]) == deleted.fingerprint([day]) for day in (EIGHTH, NINTH)] == [False, True]
     assert values_of(deleted, EIGHTH) == [0, 2]
 
     for old, new in (("x", "old"), ("z", "x")):
         spark.sql(f"ALTER TABLE {table} RENAME COLUMN {old} TO {new}")
-    assert cycle_of(tmp_path, "clicks").fingerprint([NINTH]) != before.fingerprint([NINTH])
+    assert days_of(tmp_path, "clicks").fingerprint([NINTH]) != before.fingerprint([NINTH])
 
 
 def test_a_rewritten_partition_changes_its_day(tmp_path):
@@ -86,10 +87,11 @@ def test_a_rewritten_partition_changes_its_day(tmp_path):
         (folder := tmp_path / f"clicks/ts={day}").mkdir(parents=True, exist_ok=True)
         pq.write_table(pa.table({"x": [x], "y": [0]}), folder / "part.parquet")
 
-    write(EIGHTH, 1), write(NINTH, 2)
-    before = cycle_of(tmp_path, "clicks").days
+    write(EIGHTH, 1)
+    write(NINTH, 2)
+    before = days_of(tmp_path, "clicks").days
     write(NINTH, 3)
-    after = cycle_of(tmp_path, "clicks")
+    after = days_of(tmp_path, "clicks")
 
     assert [before[day] == after.days[day] for day in (EIGHTH, NINTH)] == [True, False]
     assert values_of(after, NINTH) == [3]
@@ -118,6 +120,6 @@ def test_no_run_starts_from_a_model_that_may_have_seen_its_held_out_days():
 
     window = Window(WindowSettings(**WINDOW | {"valid_days": 3}))
     old, recent = (release(published_at=datetime(2026, 3, day, tzinfo=UTC)) for day in (7, 8))
-    dated = release(newest_day=EIGHTH, days={"2026-03-07": {"split": "train"}})
+    dated = release(newest_day=EIGHTH, days={"2026-03-07": DayRecord(fingerprint="", rows=1, split="train")})
 
     assert parent_of([old, recent, dated], window) is old
