@@ -32,7 +32,7 @@ def write_local_shards(
     files = []
     for split, rows in splits.items():
         shuffled = rows.take(generator.permutation(len(rows)))
-        files.append(write_shard_file(table, split, 0, packer.pack(shuffled), group_rows, packer.layout))
+        files.append(write_shard_file(table, split, 0, packer.pack(shuffled), group_rows, layout=packer.layout))
         write_raw_sample(table, split, shuffled.select(packer.fields).slice(0, SAMPLE_ROWS))
     written = WrittenShards(packer.layout, files, keep_negatives=1.0, slices={})
     return finish_shards(table, storage.digest(stats.id, files), stats, written)

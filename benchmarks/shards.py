@@ -7,9 +7,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from jobs.stages.shards import ensure_shard_table
-from jobs.stages.source import open_data_plan
-from jobs.stages.stats import ensure_statistics
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -22,6 +19,9 @@ from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SparkSettings
 from fieldwise.shards.files import read_row_group
 from fieldwise.shards.table import Shards
+from jobs.stages.shards import ensure_shard_table
+from jobs.stages.source import open_data_plan
+from jobs.stages.stats import ensure_statistics
 from jobs.workspace import Workspace
 from pipelines.spark.session import start_spark
 

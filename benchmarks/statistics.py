@@ -8,9 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from fieldwise.stats.origin import Origin
-from jobs.stages.source import open_data_plan
-from jobs.stages.stats import ensure_statistics
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -19,6 +16,9 @@ from benchmarks.timing import print_table, race, size_arguments
 from fieldwise.config.run_config import Config
 from fieldwise.config.settings import SparkSettings
 from fieldwise.data.split import Split
+from fieldwise.stats.origin import Origin
+from jobs.stages.source import open_data_plan
+from jobs.stages.stats import ensure_statistics
 from jobs.workspace import Workspace
 from pipelines.spark.session import start_spark
 from pipelines.statistics import fit_statistics

@@ -7,6 +7,7 @@ Held-out rows of one group share their key, so a partition may receive far more 
 several files.
 """
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -41,6 +42,8 @@ MAX_SLICE_VALUES = 1000
 SAMPLE_ROWS = 10_000
 SAMPLE_CELLS = 2_000_000
 MAX_SAMPLE_ROWS = 2 * SAMPLE_ROWS
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -91,20 +94,16 @@ def write_shard_table(
 
     `rows` has the size of each split, as the statistics counted it.
     """
+    log.info("Writing shards: %s rows", f"{sum(rows.values()):,}")
     slices = _slice_vocabularies(source, config, stats)
-    packer = Packer(stats.rules, config.task, config.weight, config.metrics.group, slices)
-    files = write_shards(source, table, packer, Split.of(config, source.columns), rows, config.keep_negatives)
-    commit_shard_files(spark, table)
-    return WrittenShards(packer.layout, files, config.keep_negatives, packer.slice_values())
-
-
-def write_shards(  # TRANSITIONAL: public
-    source: Table, table: str, packer: Packer, split: Split, rows: Mapping[str, int], keep_negatives: float
-) -> list[ShardFile]:
-    plan = _Plan(table, packer, split, _plan_splits(packer, rows, keep_negatives), FILE_BYTES)
+    main_task, *other_tasks = config.tasks
+    packer = Packer(stats.rules, main_task, config.weight, config.metrics.group, slices, other_tasks)
+    split = Split.of(config, source.columns)
+    plan = _Plan(table, packer, split, _plan_splits(packer, rows, config.keep_negatives), FILE_BYTES)
     files = _shuffle_into_files(source, plan)
     _check_row_counts(plan, files, rows)
-    return files
+    commit_shard_files(spark, table)
+    return WrittenShards(packer.layout, files, config.keep_negatives, packer.slice_values())
 
 
 def _slice_vocabularies(source: Table, config: Config, stats: Statistics) -> list[Vocabulary]:

@@ -26,7 +26,7 @@ from pipelines.tallies import (
     merged_tallies,
     scan_tallies,
 )
-from pipelines.token_counts import count_values, token_totals  # noqa: F401  # TRANSITIONAL: count_values
+from pipelines.token_counts import token_totals
 
 _RECORDS_FOLDER = "lines"  # within a day's summary
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,9 +80,6 @@ class Split:
             return TimeSplit.model_validate(settings.model_dump(mode="json"))
         hashed = "all columns but the label" if self.by_contents else self.columns
         return HashSplit(hash=hashed, valid=settings.valid, test=settings.test)
-
-    def describe(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.description.to_document()
 
     @property
     def by_hash(self) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from statistics import median
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -124,9 +123,6 @@ class Window:
             valid=self._describe_days("valid"),
             test=self._describe_days("test") if self.settings.test_days else None,
         )
-
-    def describe(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.description.to_document()
 
     def _describe_days(self, split: str) -> str:
         days = self.days_in(split)

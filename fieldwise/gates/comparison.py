@@ -28,8 +28,8 @@ class Comparison(Record):
         candidate = Measured.of(candidate_scores, labels, weights)
         current = Measured.of(current_scores, labels, weights)
         return cls(
-            candidate=candidate.typed_metrics,
-            current=current.typed_metrics,
+            candidate=candidate.metrics,
+            current=current.metrics,
             differences=candidate.minus(current),
             lost_fields=lost_fields,
         )

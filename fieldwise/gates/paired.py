@@ -11,7 +11,7 @@ For the AUC, that is the method of DeLong et al. (1988), with weights. Rows coun
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -33,9 +33,6 @@ class PairedMetrics(BinaryMetrics):
 
     def value_of(self, metric: str) -> float:
         return float(getattr(self, metric))
-
-    def __getitem__(self, metric: str) -> Any:  # TRANSITIONAL
-        return getattr(self, metric)
 
 
 class Estimate(Record):
@@ -62,9 +59,6 @@ class Difference:
         low, high = self.interval(level)
         return Estimate(value=self.value, low=low, high=high)
 
-    def describe(self, level: float) -> dict[str, float]:  # TRANSITIONAL
-        return self.estimate(level).to_document()
-
     def times(self, factor: float) -> "Difference":
         return Difference(self.value * factor, self.variance * factor**2)
 
@@ -77,12 +71,8 @@ class Difference:
 class Measured:
     """One model's metrics on some rows, and each row's influence on them."""
 
-    typed_metrics: PairedMetrics
+    metrics: PairedMetrics
     influences: dict[str, Floats]  # by metric
-
-    @property
-    def metrics(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.typed_metrics.to_document()
 
     @classmethod
     def of(cls, scores: Floats, labels: Floats, weights: Floats) -> Self:
@@ -114,9 +104,7 @@ class Measured:
         """Return the difference in each metric from another model that was measured on the same rows."""
         differences = {}
         for metric, influence in self.influences.items():
-            value = self.typed_metrics.value_of(metric) - theirs.typed_metrics.value_of(metric)
+            value = self.metrics.value_of(metric) - theirs.metrics.value_of(metric)
             variance = float(np.square(influence - theirs.influences[metric]).sum())
             differences[metric] = Difference(value, variance)
         return differences
-
-    less = minus  # TRANSITIONAL

@@ -39,8 +39,6 @@ def split_of(origin: Origin, columns: Sequence[str]) -> Split | None:
     `origin` is that of the model's statistics. The result is None if they record no split or a window, and if the
     table lacks a column that the split reads.
     """
-    if isinstance(origin, dict):  # TRANSITIONAL
-        origin = Origin.model_validate(origin)
     if origin.split is None or origin.label is None:
         return None
     return Split.from_description(origin.split, origin.label, columns)

@@ -66,7 +66,8 @@ def write_shard_file(
     number: int,
     packed: Packed,
     group_rows: int | None = None,
-    layout: RowLayout = RowLayout(()),  # noqa: B008  # TRANSITIONAL: the default
+    *,
+    layout: RowLayout,
 ) -> ShardFile:
     """Write rows as the file `number` of a split, in row groups of `group_rows` or of about `ROW_GROUP_BYTES`."""
     path = f"split={split}/part-{number:06}.parquet"

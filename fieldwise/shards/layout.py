@@ -36,7 +36,7 @@ class Block:
     width: int
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class RowLayout:
     """The positions of a row's parts, counted in words."""
 
@@ -108,34 +108,13 @@ class RowLayout:
         """Return each row's group hash, which is 0 for a row without a group."""
         return np.ascontiguousarray(packed[:, self.group]).view(np.uint64)[:, 0]
 
-    # TRANSITIONAL: everything below in this class
-    WEIGHT: ClassVar[int] = 1
-
-    def __init__(self, blocks: Any = None, slices: int = 0, grouped: bool = False, tasks: int = 1, **old: int) -> None:
-        if isinstance(blocks, int):
-            old, slices = {"numeric": blocks, "categorical": slices}, 0
-        if old:
-            blocks = (Block("inputs", "float32", old["numeric"]), Block("ids", "int32", old["categorical"]))
-        vars(self).update(blocks=blocks, slices=slices, grouped=grouped, tasks=tasks)
-
     @property
-    def numeric(self) -> int:
+    def numeric(self) -> int:  # TRANSITIONAL
         return self.blocks[0].width
 
     @property
-    def categorical(self) -> int:
-        return self.blocks[1].width
-
-    @property
-    def inputs(self) -> slice:
+    def inputs(self) -> slice:  # TRANSITIONAL
         return self.spans["inputs"]
-
-    @property
-    def ids(self) -> slice:
-        return self.spans["ids"]
-
-    def inputs_and_ids(self, packed: Packed) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        return packed.view(np.float32)[:, self.inputs], packed[:, self.ids]
 
 
 class StoredLayout(Record):

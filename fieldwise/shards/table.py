@@ -4,23 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from fieldwise.data.split import SPLITS
 from fieldwise.errors import InputError
-from fieldwise.shards.files import (  # noqa: F401  # TRANSITIONAL: the unused ones
-    COLUMN,
-    ROW_GROUP_BYTES,
-    RowGroup,
-    ShardFile,
-    damaged_shard,
-    read_row_group,
-    stream_row_group,
-    write_shard_file,
-)
+from fieldwise.shards.files import RowGroup, ShardFile, damaged_shard, read_row_group
 from fieldwise.shards.layout import Packed, RowLayout, StoredLayout
 from fieldwise.shards.sample_files import PACKED_ROW, raw_sample_path, read_raw_sample
 from fieldwise.stats.statistics import Statistics
@@ -29,7 +20,6 @@ from fieldwise.store.manifests import Manifest, file_sizes, is_finished, read_ma
 from fieldwise.store.records import omitted_if_none
 from fieldwise.store.stages import or_rebuilt
 
-FORMAT_VERSION = 2  # TRANSITIONAL
 STATISTICS = "_statistics"  # the folder within the table that holds a copy of the statistics
 
 
@@ -106,10 +96,6 @@ class Shards:
             files=manifest.files,
         )
 
-    def manifest(self) -> dict[str, Any]:  # TRANSITIONAL
-        written = WrittenShards(self.layout, self.files, self.keep_negatives, self.slices)
-        return {"format_version": FORMAT_VERSION, **_manifest(self.id, self.stats_id, written, None).to_document()}
-
     @cached_property
     def statistics(self) -> Statistics:
         statistics = Statistics.load(f"{self.table}/{STATISTICS}")
@@ -167,22 +153,18 @@ def finish_shards(
     The table also gets a copy of the statistics, so that its folder is all that a GPU host needs.
     """
     statistics.save(f"{table}/{STATISTICS}")
-    manifest = _manifest(shards_id, statistics.id, written, statistics_folder)
-    write_manifest(table, manifest)
-    return Shards.from_manifest(table, manifest)
-
-
-def _manifest(shards_id: str, stats_id: str, written: WrittenShards, statistics_folder: str | None) -> ShardManifest:
-    return ShardManifest(
+    manifest = ShardManifest(
         rows=rows_by_split(written.files),
         id=shards_id,
-        stats_id=stats_id,
+        stats_id=statistics.id,
         layout=StoredLayout.of(written.layout),
         keep_negatives=written.keep_negatives,
         slices={column: list(values) for column, values in written.slices.items()},
         files=list(written.files),
         statistics=statistics_folder,
     )
+    write_manifest(table, manifest)
+    return Shards.from_manifest(table, manifest)
 
 
 def rows_by_split(files: Sequence[ShardFile]) -> dict[str, int]:

@@ -15,7 +15,7 @@ def two_models(random, rows=2000):
 def test_the_metrics_are_those_of_scikit_learn_with_ties_and_weights():
     scores, _, labels, weights = two_models(np.random.default_rng(0))
 
-    metrics = Measured.of(scores, labels, weights).typed_metrics
+    metrics = Measured.of(scores, labels, weights).metrics
 
     assert metrics.auc == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights))
     assert metrics.logloss == pytest.approx(log_loss(labels, scores, sample_weight=weights))

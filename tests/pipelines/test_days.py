@@ -5,8 +5,6 @@ from datetime import UTC, date, datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from jobs.nightly.days import SourceDays
-from jobs.nightly.lineage import parent_of
 
 from fieldwise import InputError
 from fieldwise.config.loading import load_config
@@ -14,6 +12,8 @@ from fieldwise.config.settings import WindowSettings
 from fieldwise.data.window import Window
 from fieldwise.errors import NotReadyError
 from fieldwise.store.releases import DayRecord, Release
+from jobs.nightly.days import SourceDays
+from jobs.nightly.lineage import parent_of
 from jobs.workspace import Workspace
 from tests.helpers import write_config
 
