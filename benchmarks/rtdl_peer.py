@@ -56,7 +56,9 @@ class RtdlScorer:
     """Raw values to probabilities in eager torch."""
 
     def __init__(self, model: ClickModel, stats: Statistics) -> None:
-        self.encoder, self.backbone, self.prior = rtdl_encoder(model.encoder), model.backbone, model.prior
+        self.encoder = rtdl_encoder(model.encoder)
+        self.backbone = model.backbone
+        self.prior = model.head.prior
         self.means, self.scales = np.array([(field.mean, field.scale) for field in stats.numeric.values()]).T.copy()
 
     @torch.inference_mode()

@@ -4,12 +4,7 @@ import torch
 from torch import Tensor
 
 from encoders.interface import Encoder
-from encoders.options import Positive, Share, Size  # noqa: F401  # TRANSITIONAL
-from encoders.parameters import linear_layer as linear  # noqa: F401  # TRANSITIONAL
 from encoders.parameters import normal_parameter
-from encoders.parameters import normal_parameter as small  # noqa: F401  # TRANSITIONAL
-from encoders.parameters import relu_network as relu_network  # TRANSITIONAL
-from encoders.parameters import zero_parameter as zeros  # noqa: F401  # TRANSITIONAL
 from encoders.scaling import Scaling, ScalingName, Scalings
 from fieldwise.stats.statistics import Statistics
 

@@ -11,12 +11,12 @@ from pydantic import Field
 from encoders.interface import Floats, Tuning
 from encoders.ops.lookup import Bins
 from encoders.scaling import Scaling
-from fieldwise.data.field_plan import per_field
+from fieldwise.data.kinds.numeric.field import NumericField
+from fieldwise.data.kinds.numeric.rule import narrow
+from fieldwise.data.name_patterns import per_field
 from fieldwise.errors import InputError
 from fieldwise.stats.edges import MAX_BINS, EdgeRule
-from fieldwise.stats.numeric_field import NumericField
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.transform import narrow
 
 GivenEdges = Annotated[list[float], Field(min_length=1, max_length=MAX_BINS)]
 # One rule for all fields; or, by a field's name or pattern, a rule or a list of raw values.

@@ -62,8 +62,8 @@ class Deer(Interpolating):
     def table(self) -> Tensor:
         return self.vectors
 
-    def edges(self, learnt: bool = True) -> Tensor:  # TRANSITIONAL: `learnt`
-        return self._edges_from(self.log_widths + self.logits * learnt)
+    def edges(self) -> Tensor:
+        return self._edges_from(self.log_widths + self.logits)
 
     @torch.no_grad()
     def describe_fields(self, stats: Statistics) -> list[Encoding]:

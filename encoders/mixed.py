@@ -20,7 +20,6 @@ class Mixed(Encoder):
         super().__init__(width=len(order), outputs=outputs)
         self.encoders = nn.ModuleList(module for module, _ in parts)
         self.columns = [columns for _, columns in parts]
-        self.places = self.columns  # TRANSITIONAL
         self.register_buffer("order", torch.tensor(order), persistent=False)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
@@ -54,10 +53,3 @@ def encoder_parts(module: nn.Module | None, width: int) -> list[EncoderPart]:
 def call_encoder(module: nn.Module, x: Tensor, context: Tensor | None) -> Tensor:
     """Call any encoder. A user's plain `nn.Module` takes no context."""
     return module(x, context) if isinstance(module, Encoder) else module(x)
-
-
-encode = call_encoder  # TRANSITIONAL
-
-
-def parts_of(encoder: nn.Module | None, width: int) -> list[tuple[nn.Module, list[int]]]:  # TRANSITIONAL
-    return [(part.module, part.columns) for part in encoder_parts(encoder, width)]

@@ -111,11 +111,3 @@ class PleRelu(PleB):
         correction = super().embed(x, is_missing, context, x.dtype).relu()
         encoded = correction + self.line(self.scaling.warp(x))
         return self.with_missing(encoded, is_missing).to(dtype)
-
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]  # TRANSITIONAL
-    if name != "Deer":
-        raise AttributeError(name)
-    from encoders.deer import Deer
-
-    return Deer

@@ -9,7 +9,7 @@ from torch import Tensor, distributed
 from encoders.base import NumericEncoder
 from encoders.interface import Floats
 from encoders.scaling import Scalings, as_float32
-from fieldwise.stats.numeric_field import NumericField
+from fieldwise.data.kinds.numeric.field import NumericField
 from fieldwise.stats.statistics import Statistics
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from encoders.ops.lookup import Bins, weighted_rows
-from fieldwise.data.field_plan import per_field
-from fieldwise.stats.numeric_field import NumericField
+from fieldwise.data.kinds.numeric.field import NumericField
+from fieldwise.data.kinds.numeric.rule import INPUT_LIMIT, narrow
+from fieldwise.data.name_patterns import per_field
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.transform import INPUT_LIMIT, narrow
 
 ScalingName = Literal["zscore", "raw", "minmax", "log1p", "rank", "robust"]
 Scalings = ScalingName | dict[str, ScalingName]  # one for all fields, or by name or pattern

@@ -4,18 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from encoders.adaptive import Dae
-from encoders.autodis import SoftBuckets
 from encoders.base import NumericEncoder
 from encoders.binning import as_bins
-from encoders.bspline import BSpline
-from encoders.periodic import Pbld, Periodic
 from encoders.piecewise import Interpolating
 from encoders.scaling import as_float32
-from fieldwise.stats.numeric_field import NumericField
+from fieldwise.data.kinds.numeric.field import NumericField
 from fieldwise.stats.statistics import Statistics
 
-SMOOTH = (SoftBuckets, Periodic, Pbld, Dae, BSpline)  # TRANSITIONAL
 ROWS_AT_ONCE = 64
 ROUNDS = 12
 REACH = (0.01, 0.1, 1.0)  # points beyond each end, in train ranges; further out, the table is flat

@@ -9,7 +9,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import jobs
-from fieldwise.shards.table import SPLITS, Shards, read_row_group
+from fieldwise.data.blocks import INPUTS
+from fieldwise.data.split import SPLITS
+from fieldwise.shards.files import read_row_group
+from fieldwise.shards.table import Shards
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -68,7 +71,7 @@ def raw_values(table, split):
     """The first numeric field of a split, in raw units."""
     shards = Shards.open(table)
     center = next(iter(shards.statistics.numeric.values())).center
-    return packed_rows(table, split).view(np.float32)[:, shards.layout.inputs.start].astype(np.float64) + center
+    return packed_rows(table, split).view(np.float32)[:, shards.layout.spans[INPUTS].start].astype(np.float64) + center
 
 
 def snapshot_of(folder):

@@ -8,7 +8,8 @@ import pytest
 from deltalake import write_deltalake
 from typer.main import get_command
 
-from fieldwise.config.loading import Config, load_config
+from fieldwise.config.loading import load_config
+from fieldwise.config.run_config import Config
 from fieldwise.store.releases import read_releases
 from jobs.cli.app import app
 from tests.helpers import ROOT

@@ -74,9 +74,9 @@ def test_the_command_line_loads_no_heavy_library_until_a_job_runs():
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.yaml")), ids=lambda path: path.name)
 def test_example_configs_are_valid(path):
     from training.comparison.plan import Plan
-    from training.model.click_model import resolve_settings
+    from training.model.parts import resolve_model
 
-    assert resolve_settings(load_config(path).model)["encoder"]["bins"] >= 16
+    assert resolve_model(load_config(path).model).encoder["bins"] >= 16
     assert Plan(load_config(path)).trials()
 
 
