@@ -13,7 +13,6 @@ from fieldwise.data.columns import require_columns
 from fieldwise.data.kinds.base import FieldKind, PlannedField, PlanOptions
 from fieldwise.data.kinds.registry import CATEGORICAL, KINDS, NUMERIC
 from fieldwise.data.name_patterns import is_row_number, matching, specificity
-from fieldwise.data.name_patterns import matching_in_order as matching_in_order  # TRANSITIONAL
 from fieldwise.data.name_patterns import per_field as per_field  # TRANSITIONAL
 from fieldwise.errors import InputError
 
@@ -72,6 +71,14 @@ class FieldPlan:
         return {field.name: field for field in self.fields if isinstance(field, kind.planned_type)}
 
     @property
+    def numeric(self) -> list[str]:
+        return list(self.of_kind(NUMERIC))
+
+    @property
+    def categorical(self) -> list[str]:
+        return list(self.of_kind(CATEGORICAL))
+
+    @property
     def read_as_numbers(self) -> list[str]:
         """The fields whose columns a CSV reader should parse as numbers."""
         return [name for kind in KINDS if kind.reads_numbers for name in self.of_kind(kind)]
@@ -82,18 +89,6 @@ class FieldPlan:
         for kind in KINDS:
             parts += kind.tally_key(list(self.of_kind(kind).values()))
         return parts
-
-    @property
-    def numeric(self) -> dict[str, Any]:  # TRANSITIONAL: becomes a list of names
-        return {name: field.missing for name, field in self.of_kind(NUMERIC).items()}  # type: ignore[attr-defined]
-
-    @property
-    def categorical(self) -> dict[str, Any]:  # TRANSITIONAL: becomes a list of names
-        return {name: field.buckets for name, field in self.of_kind(CATEGORICAL).items()}  # type: ignore[attr-defined]
-
-
-def plan_fields(columns: Any, numeric: Any, categorical: Any, *rest: Any, **more: Any) -> FieldPlan:  # TRANSITIONAL
-    return FieldPlan.of(columns, {"numeric": numeric, "categorical": categorical}, *rest, **more)
 
 
 def _claim_columns(

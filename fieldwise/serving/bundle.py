@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from pydantic import ConfigDict, JsonValue
 
@@ -14,8 +14,6 @@ from fieldwise.stats.statistics import Statistics
 from fieldwise.store import leases, storage
 from fieldwise.store.manifests import MANIFEST, Manifest
 from fieldwise.store.records import Record, omitted_if_none
-
-FORMAT_VERSION = 1  # TRANSITIONAL
 
 # The files, besides the statistics and the manifest.
 GRAPH = "model.onnx"
@@ -98,10 +96,6 @@ class Bundle:
     @cached_property
     def manifest(self) -> BundleManifest:
         return BundleManifest.from_json(self.files[MANIFEST], f"{self.folder}/{MANIFEST}")
-
-    @cached_property
-    def description(self) -> dict[str, Any]:  # TRANSITIONAL
-        return storage.from_json(self.files[MANIFEST], f"{self.folder}/{MANIFEST}", FORMAT_VERSION)
 
     @property
     def trained(self) -> str:

@@ -30,9 +30,17 @@ class Header(Record):
 def write_files(header: Header, fields: Mapping[str, FittedField]) -> dict[str, bytes]:
     """Return the content of each file, by its name."""
     conventions: dict[str, str] = {}
-    document = {"format_version": FORMAT_VERSION, **header.to_document(), "conventions": conventions}
     for kind in KINDS:
         conventions.update(kind.conventions)
+    document = {
+        "format_version": FORMAT_VERSION,
+        "stats_id": header.stats_id,
+        "origin": header.origin.to_document(),
+        "conventions": conventions,
+        "rows": header.rows,
+        "positives": header.positives,
+    }
+    for kind in KINDS:
         document[kind.name] = {
             name: field.description().to_document()
             for name, field in fields.items()

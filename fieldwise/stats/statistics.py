@@ -20,7 +20,6 @@ from fieldwise.data.kinds.registry import CATEGORICAL, KINDS, NUMERIC
 from fieldwise.data.tasks import BinaryTask
 from fieldwise.errors import InputError
 from fieldwise.stats.files import DOCUMENT, SUMMARIES, Header, read_files, write_files
-from fieldwise.stats.files import FORMAT_VERSION as FORMAT_VERSION  # TRANSITIONAL
 from fieldwise.stats.origin import Origin
 from fieldwise.stats.transform import BlockTransform, Transform
 from fieldwise.store import storage
@@ -80,7 +79,6 @@ class Statistics:
         if not rows:
             raise InputError("There are no train rows to fit statistics on. Check `split` and `source.where`.")
         fitted = {field.name: field.fit(tallies[field.name], rows) for field in plan.fields}
-        origin = Origin.model_validate(origin)  # TRANSITIONAL
         statistics = cls(rows, positives, fitted, origin)
         for kind in statistics.kinds:
             kind.warn(statistics.of_kind(kind))

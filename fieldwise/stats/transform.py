@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fieldwise.data.blocks import BlockDtype
 from fieldwise.data.columns import Column
 from fieldwise.data.kinds.base import FieldRule
-from fieldwise.data.kinds.numeric.rule import INPUT_LIMIT, SHORT_FLOATS, MissingRule, narrow  # noqa: F401  # TRANSITIONAL
+from fieldwise.data.kinds.numeric.rule import INPUT_LIMIT, narrow  # noqa: F401  # TRANSITIONAL
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 
 from fieldwise.data.blocks import Blocks
 from fieldwise.data.columns import Column
-from fieldwise.data.kinds.categorical.kind import ID  # noqa: F401  # TRANSITIONAL
-from fieldwise.data.kinds.numeric.views import NUMERIC_VIEWS, RAW, numeric_view, raw_numbers  # noqa: F401  # TRANSITIONAL
 from fieldwise.data.kinds.registry import KINDS
 from fieldwise.stats.statistics import Statistics
 

@@ -20,12 +20,10 @@ def export_bundle(
     model: ClickModel,
     stats: Statistics,
     folder: str,
-    lineage: Lineage | dict[str, Any] | None = None,
+    lineage: Lineage | None = None,
     tabulation: Tabulation | None = None,
 ) -> None:
     """Write a bundle to `folder`. If the model was tabulated, `tabulation` says how."""
-    if isinstance(lineage, dict):  # TRANSITIONAL
-        tabulation, lineage = lineage.get("tabulation"), Lineage.model_validate(lineage)
     lineage = lineage or Lineage()
     files = {GRAPH: build_graph(model, stats), TEST_VECTORS: _test_vectors(model, stats), **stats.to_files()}
     field_lists: dict[str, Any] = {}

@@ -1,7 +1,6 @@
 """The trained model's predictions, which a bundle must reproduce, and how far float32 rounding alone may move them."""
 
 import copy
-from typing import Any
 
 import numpy as np
 import torch
@@ -32,10 +31,6 @@ def served_logits(model: ClickModel, blocks: Blocks) -> Tensor:
 
 def predictions(model: ClickModel, blocks: Blocks) -> NDArray[np.float64]:
     return model.head.link(served_logits(model, blocks)).numpy()
-
-
-def probabilities(model: ClickModel, inputs: Any, ids: Any) -> NDArray[np.float64]:  # TRANSITIONAL
-    return predictions(model, {"inputs": inputs, "ids": ids})
 
 
 def score_tolerance(

@@ -73,9 +73,6 @@ def tabulate_within_tolerance(
     return tabulated, tabulation
 
 
-checked_tabulation: Any = tabulate_within_tolerance  # TRANSITIONAL
-
-
 def _logit_errors(tabulated: ClickModel, model: ClickModel, shards: Shards) -> Tensor:
     epoch = Epoch.plan(shards, "valid", BATCH_SIZE, rank=0, ranks=1, seed=None)
     errors = []

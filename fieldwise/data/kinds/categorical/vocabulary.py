@@ -90,9 +90,6 @@ class Vocabulary(FittedField):
             forms=self.forms,
         )
 
-    def describe(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.description().to_document()
-
     def overview(self) -> CategoricalOverview:
         return CategoricalOverview(missing=self.missing, ids=self.size)
 
