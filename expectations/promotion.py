@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from expectations.limits import Limit, judge_limits
 from fieldwise.config.settings import GateSettings
@@ -30,9 +29,8 @@ _LOSS_FORMATS = {"auc": ".4f", "logloss": ".1%"}  # the rise in log loss is rela
 _PROMOTION = "promotion"
 
 
-def judge_skill(metrics: Metrics | Any, shards: Shards, calibration_factor: float, folder: str) -> Verdict:
+def judge_skill(metrics: Metrics, shards: Shards, calibration_factor: float, folder: str) -> Verdict:
     """Pass a model that beats predicting the mean, in both AUC and log loss. `metrics` are of the validation rows."""
-    metrics = Metrics.model_validate(metrics)  # TRANSITIONAL
     assert metrics.auc is not None, "the validation rows have both labels"
     assert metrics.logloss is not None
     lowest_auc = _auc_of_chance(metrics.rows, _label_rate(shards, "valid"))
@@ -75,9 +73,8 @@ def _logloss_of_mean(shards: Shards, calibration_factor: float) -> float:
     return math.log1p(odds) - valid_rate * math.log(odds)
 
 
-def judge_calibration(metrics: Metrics | Any, shards: Shards, factor: float, folder: str) -> Verdict:
+def judge_calibration(metrics: Metrics, shards: Shards, factor: float, folder: str) -> Verdict:
     """Pass a model whose mean prediction on the validation rows is within `factor` of their label rate."""
-    metrics = Metrics.model_validate(metrics)  # TRANSITIONAL
     ratio = metrics.predicted_over_observed
     assert ratio is not None, "the validation rows have both labels"
     rate = _label_rate(shards, "valid")

@@ -11,6 +11,7 @@ from fieldwise.store import layout
 from fieldwise.store.manifests import read_manifest
 from fieldwise.store.releases import Release, Releases, change_releases, current_of, read_releases
 from jobs.audits.parity import ensure_parity_audit
+from jobs.stages.export import ensure_bundle
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,6 @@ def ensure_whole_bundle(output: str, release: Release) -> None:
 
 def _export_again(output: str, damaged: Release) -> None:
     """Export and audit a new bundle, and point the release at it."""
-    from jobs.commands.export import ensure_bundle  # TRANSITIONAL
     from training.stored_model import StoredModel  # loads torch
 
     model = StoredModel(output, layout.resolve(output, damaged.model))

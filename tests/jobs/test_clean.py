@@ -66,8 +66,7 @@ class Project:
         """Run a command without reading its config again, since these tests run thousands."""
         config = load_config_once(self.config, (f"output={self.output}", *overrides))
         with Workspace(config) as workspace:
-            result = import_module(f"jobs.commands.{name}").run(workspace, **arguments)
-        return result if isinstance(result, dict) else result.to_document()  # TRANSITIONAL
+            return import_module(f"jobs.commands.{name}").run(workspace, **arguments).to_document()
 
     def clean(self, **arguments):
         return self.job("clean", **{"keep": 1, "hours": 0} | arguments)
@@ -167,7 +166,7 @@ def without_rebuilding(original, monkeypatch):
         raise RebuildingError
 
     monkeypatch.setattr(Stage, "attempt", refuse)
-    monkeypatch.setattr("jobs.commands.shards._write", refuse)
+    monkeypatch.setattr("jobs.stages.shards._write", refuse)
     monkeypatch.setattr("training.runs.Run.training", refuse)
 
 
