@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.expectations.expectation import Expectation
 
 from expectations.importing import without_analytics
-from fieldwise.store import storage, verdicts
+from fieldwise.store import storage
+from fieldwise.store.verdicts import Verdict
 
 DATA_DOCS = "gx/uncommitted/data_docs/local_site/index.html"
 TABLE = "lines.parquet"
@@ -31,10 +32,6 @@ class Failure:
     description: str
     rows: list[int]  # the numbers of the rows at fault; empty if the fault is in the table as a whole
 
-    @property
-    def lines(self) -> list[int]:  # TRANSITIONAL
-        return self.rows
-
 
 def make_verdict(
     failures: Sequence[Failure],
@@ -42,12 +39,12 @@ def make_verdict(
     table_causes: Mapping[str, str],
     rows_checked: int,
     folder: str,
-) -> verdicts.Verdict:
+) -> Verdict:
     """Return the verdict of the checkpoint that was run in `folder`.
 
     `field_causes` explains the failures by field. `table_causes` explains those of the whole table, by bracketed name.
     """
-    return verdicts.Verdict(
+    return Verdict(
         passed=not failures,
         failed_fields=list(field_causes),
         causes={**table_causes, **field_causes},
@@ -65,12 +62,6 @@ def expect_complete(rows: int, counts: Sequence[str]) -> list[Expectation]:
     for column in counts:
         suite.append(gxe.ExpectColumnValuesToNotBeNull(column=column, description="was not counted"))
     return suite
-
-
-complete = expect_complete  # TRANSITIONAL
-Verdict = verdicts.Verdict  # TRANSITIONAL
-Verdict.of = staticmethod(make_verdict)  # type: ignore[attr-defined]  # TRANSITIONAL
-Verdict.__dataclass_fields__ = make_dataclass("_", list(Verdict.model_fields)).__dataclass_fields__  # type: ignore[attr-defined]  # TRANSITIONAL
 
 
 def run_checkpoint(name: str, table: pa.Table, expectations: Sequence[Expectation], folder: str) -> list[Failure]:

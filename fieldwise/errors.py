@@ -25,17 +25,6 @@ class FieldwiseError(Exception):
         """Describe this failure for a scheduler or for another process."""
         return ErrorReport(str(self), self.exit_code)
 
-    def to_report(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.report().to_document()
-
-    @staticmethod
-    def of(error: Exception, what: str) -> "FieldwiseError":  # TRANSITIONAL
-        return as_fieldwise_error(error, what)
-
-    @staticmethod
-    def from_report(report: Mapping[str, Any]) -> "FieldwiseError":  # TRANSITIONAL
-        return ErrorReport.from_document(report).to_error()
-
 
 class InputError(FieldwiseError, ValueError):
     """The config or the data is bad. The message names the cause and the remedy."""

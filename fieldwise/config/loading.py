@@ -6,9 +6,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from fieldwise.config.locations import is_read_as_data as is_read_as_data  # TRANSITIONAL
 from fieldwise.config.locations import with_absolute_paths
-from fieldwise.config.run_config import Config as Config  # TRANSITIONAL
+from fieldwise.config.run_config import Config
 from fieldwise.config.settings import validated
 from fieldwise.errors import InputError
 from fieldwise.store import storage

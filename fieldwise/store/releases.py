@@ -54,25 +54,7 @@ class ReleaseStatus(StrEnum):
     DISCARDED = "discarded"  # it was withdrawn, and `clean` has removed its files
 
 
-CURRENT, EARLIER, WITHDRAWN = ReleaseStatus.CURRENT, ReleaseStatus.EARLIER, ReleaseStatus.WITHDRAWN  # TRANSITIONAL
-WITHOUT_FILES = {EARLIER: ReleaseStatus.CLEANED, WITHDRAWN: ReleaseStatus.DISCARDED}  # TRANSITIONAL
-
-
-class _LikeDict(Record):  # TRANSITIONAL
-    def __getitem__(self, key: str) -> Any:
-        return getattr(self, key)
-
-    def __contains__(self, key: str) -> bool:
-        return getattr(self, key, None) is not None
-
-    def get(self, key: str) -> Any:
-        return getattr(self, key, None)
-
-    def keys(self) -> list[str]:
-        return list(self.to_document())
-
-
-class DayRecord(_LikeDict):
+class DayRecord(Record):
     """One day of a release's window. From these, the next run tells which days are new and what label rate is usual."""
 
     fingerprint: str
@@ -81,7 +63,7 @@ class DayRecord(_LikeDict):
     split: str
 
 
-class Shortfall(_LikeDict):
+class Shortfall(Record):
     """What a series of releases has lost in one metric."""
 
     value: float
@@ -89,6 +71,9 @@ class Shortfall(_LikeDict):
     since: int  # the number of the release before the first loss
     # The user's limit when the last loss was published, or 0 for none. Stage keys tell 0 from 0.0, so an int stays one.
     limit: int | float
+
+    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
+        return getattr(self, key)
 
 
 @dataclass(frozen=True)
@@ -112,12 +97,6 @@ class Release:
     forced: bool = False
     overruled: list[str] = field(default_factory=list)  # the gates that failed, and that a person passed over
     shortfall: Mapping[str, Shortfall] = field(default_factory=dict)  # by metric
-
-    def __post_init__(self) -> None:  # TRANSITIONAL
-        for name, kind in (("days", DayRecord), ("shortfall", Shortfall)):
-            given = getattr(self, name).items()
-            typed = {key: kind.model_construct(**value) if isinstance(value, dict) else value for key, value in given}
-            object.__setattr__(self, name, typed)
 
     @property
     def is_current(self) -> bool:

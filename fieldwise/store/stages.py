@@ -8,20 +8,11 @@ passed over, so that it is built again.
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from fieldwise.errors import DamagedError, FieldwiseError, ForbiddenError, InputError
 from fieldwise.store import layout, leases, manifests, storage
 from fieldwise.store.layout import ResultKind
-from fieldwise.store.layout import key_of as key_of  # TRANSITIONAL
-from fieldwise.store.layout import relative as relative  # TRANSITIONAL
 from fieldwise.store.layout import resolve as resolve  # TRANSITIONAL
-from fieldwise.store.manifests import MANIFEST as MANIFEST  # TRANSITIONAL
-from fieldwise.store.manifests import check_whole as check_whole  # TRANSITIONAL
-from fieldwise.store.manifests import file_sizes as file_sizes  # TRANSITIONAL
-from fieldwise.store.manifests import is_finished as is_finished  # TRANSITIONAL
-from fieldwise.store.manifests import is_marked_damaged as is_marked_damaged  # TRANSITIONAL
-from fieldwise.store.manifests import mark_damaged as mark_damaged  # TRANSITIONAL
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +27,7 @@ def _no_further_check(folder: str) -> None:
 class Stage:
     """One kind of result for one set of inputs. The inputs are JSON values, bytes or Records."""
 
-    def __init__(self, output: str, kind: ResultKind | str, *inputs: object) -> None:
-        if isinstance(kind, str):  # TRANSITIONAL
-            kind, inputs = ResultKind(kind, inputs[0]), inputs[1:]  # type: ignore[arg-type]
+    def __init__(self, output: str, kind: ResultKind, *inputs: object) -> None:
         self.output = output
         self.root = kind.folder_in(output)
         self.key = storage.digest(kind.folder, kind.revision, *inputs)
@@ -125,13 +114,11 @@ def or_rebuilt(folder: str) -> str:
     return folder
 
 
-def finished_stages(output: str, kind: ResultKind | str) -> dict[str, str]:
+def finished_stages(output: str, kind: ResultKind) -> dict[str, str]:
     """Return, by stage key, the folder of the first attempt that has a readable manifest.
 
     This lists the kind's folder once, where asking each `Stage` would list it every time.
     """
-    if isinstance(kind, str):  # TRANSITIONAL
-        kind = ResultKind(kind)
     root = kind.folder_in(output)
     folders: dict[str, str] = {}
     for name in storage.children(root):
@@ -147,15 +134,3 @@ def _has_readable_manifest(folder: str) -> bool:
     except DamagedError:
         return False
     return True
-
-
-def write_manifest(folder: str, manifest: dict[str, Any], version: int = 1) -> None:  # TRANSITIONAL
-    document = {"format_version": version, **manifest, "file_sizes": manifests._sizes_to_check(folder)}
-    storage.write_bytes(f"{folder}/{MANIFEST}", storage.to_json(document))
-
-
-def read_manifest(folder: str, version: int = 1) -> dict[str, Any]:  # TRANSITIONAL
-    leases.use(folder)
-    manifest = storage.read_json(f"{folder}/{MANIFEST}", version)
-    manifest.pop("file_sizes", None)
-    return manifest
