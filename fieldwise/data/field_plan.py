@@ -13,7 +13,6 @@ from fieldwise.data.columns import require_columns
 from fieldwise.data.kinds.base import FieldKind, PlannedField, PlanOptions
 from fieldwise.data.kinds.registry import CATEGORICAL, KINDS, NUMERIC
 from fieldwise.data.name_patterns import is_row_number, matching, specificity
-from fieldwise.data.name_patterns import per_field as per_field  # TRANSITIONAL
 from fieldwise.errors import InputError
 
 MAX_FIELDS = 10_000

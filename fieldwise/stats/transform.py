@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from fieldwise.data.blocks import BlockDtype
 from fieldwise.data.columns import Column
 from fieldwise.data.kinds.base import FieldRule
-from fieldwise.data.kinds.numeric.rule import INPUT_LIMIT, narrow  # noqa: F401  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
