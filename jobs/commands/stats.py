@@ -1,5 +1,7 @@
 """`fieldwise stats`: fit statistics on the train rows, and show them."""
 
+from typing import Any
+
 from pydantic import SerializeAsAny
 
 from fieldwise.stats.origin import Origin
@@ -10,15 +12,20 @@ from jobs.workspace import Workspace
 
 
 class StatsResult(Record):
-    """Where the statistics are stored, and an overview of each field under the name of its kind."""
+    """Where the statistics are stored, and an overview of each field."""
 
     stats_id: str
     table: str  # the same statistics as a Delta table
     folder: str
     rows: int
     origin: Origin
-    numeric: dict[str, SerializeAsAny[Record]]
-    categorical: dict[str, SerializeAsAny[Record]]
+    fields: dict[str, dict[str, SerializeAsAny[Record]]]  # by kind of field, and then by name
+
+    def to_document(self) -> dict[str, Any]:
+        """In the JSON, each kind of field is a key of its own, such as `numeric`."""
+        document = super().to_document()
+        fields_by_kind = document.pop("fields")
+        return {**document, **fields_by_kind}
 
 
 def run(workspace: Workspace) -> StatsResult:
@@ -30,16 +37,13 @@ def run(workspace: Workspace) -> StatsResult:
         folder=stored.folder,
         rows=stats.rows,
         origin=stats.typed_origin,
-        **stats.overview(),
+        fields=stats.overview(),
     )
 
 
 def describe(result: StatsResult) -> str:
-    return (
-        f"Statistics {result.stats_id}: {len(result.numeric)} numeric and {len(result.categorical)} "
-        f"categorical fields, from {result.rows:,} train rows\n"
-        f"Table:  {result.table}"
-    )
+    counts = " and ".join(f"{len(fields)} {kind}" for kind, fields in result.fields.items())
+    return f"Statistics {result.stats_id}: {counts} fields, from {result.rows:,} train rows\nTable:  {result.table}"
 
 
 def ensure_stats(workspace: Workspace) -> str:  # TRANSITIONAL

@@ -67,6 +67,6 @@ class SourceDays:
         from pipelines.sources.source import stored_schema
 
         config = self._workspace.config
-        other_columns = [config.label, config.weight, config.metrics.group, *config.metrics.slices, *config.key]
+        other_columns = [*config.task.columns, config.weight, config.metrics.group, *config.metrics.slices, *config.key]
         columns = {*self.fields.names, *(name for name in other_columns if name)}
         return stored_schema(self._workspace.table, columns)

@@ -2,6 +2,7 @@
 
 import logging
 
+from fieldwise.data.kinds.registry import KINDS
 from fieldwise.data.split import Split
 from fieldwise.errors import InputError, did_you_mean
 from fieldwise.shards.table import STATISTICS
@@ -14,7 +15,7 @@ from jobs.stages.data_plan import DataPlan, StoredStatistics
 from jobs.workspace import Workspace
 
 # The keys of the config that the statistics depend on.
-CONFIG_KEYS = {"label", "positive", "negative", "key", "weight", "numeric", "categorical", "split", "statistics"}
+CONFIG_KEYS = {"label", "positive", "negative", "key", "weight", "split", "statistics", *(kind.name for kind in KINDS)}
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ def _fit(data: DataPlan, stage: Stage) -> StoredStatistics:
     split = Split.of(data.config, workspace.table.columns)
     origin = _origin(workspace, split)
 
-    log.info("Fitting statistics: %d numeric and %d categorical fields", len(fields.numeric), len(fields.categorical))
+    counts = " and ".join(f"{len(fields.of_kind(kind))} {kind.name}" for kind in KINDS)
+    log.info("Fitting statistics: %s fields", counts)
     with stage.attempt() as folder:
         statistics, manifest = data.fit_statistics(fields, split, origin)
         statistics.save(folder)
@@ -54,7 +56,7 @@ def _fit(data: DataPlan, stage: Stage) -> StoredStatistics:
 
 def _check_csv_has_label(workspace: Workspace) -> None:
     """In a CSV file, a missing label often means that the first line is no header. Say so."""
-    label = workspace.config.label
+    label = workspace.config.task.label
     snapshot = workspace.snapshot
     if snapshot.format == "csv" and label not in workspace.table.columns:
         raise InputError(

@@ -18,6 +18,7 @@ from benchmarks.synthetic import click_log
 from tests.helpers import BIN, QUICK, ROOT, command, run_job, write_config
 from tests.jobs.week import SETTINGS as NIGHTLY
 from tests.manual import documented
+from training.engines.ddp import INIT_METHOD
 
 ROLES = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"], **QUICK}
 NO_JAVA = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"} | {"PATH": str(BIN)}
@@ -72,6 +73,23 @@ def test_the_same_job_runs_under_an_outside_launcher(spark, tmp_path, launcher):
     (line,) = done.stdout.splitlines()
     manifest = json.loads(Path(json.loads(line[line.index("{") :])["model"], "_manifest.json").read_text())
     assert (manifest["train"]["workers"], manifest["train"]["engine"] == "horovod") == (2, "--gloo" in words)
+
+
+@pytest.mark.slow
+def test_ranks_of_an_outside_launcher_all_end_with_the_error_of_rank_0(tmp_path):
+    arguments = [BIN / "fieldwise", "train", write_config(tmp_path, **ROLES), "--json"]
+    shared = {INIT_METHOD: f"file://{tmp_path}/store", "GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2"}
+
+    def start(rank):
+        variables = os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank}
+        return subprocess.Popen(arguments, stdout=subprocess.PIPE, env=variables)
+
+    with start("0") as leader, start("1") as follower:
+        reports = [json.loads(rank.communicate()[0]) for rank in (leader, follower)]
+
+    assert (leader.returncode, follower.returncode) == (2, 2)
+    assert reports[0] == reports[1]
+    assert "no data at" in reports[1]["error"]
 
 
 def own_parts_config(folder, **train):
