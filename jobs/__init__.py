@@ -29,9 +29,7 @@ def run_job(
     Your `spark` session is used and left running. Under `horovodrun` or `torchrun`, ranks other than 0 get None.
     """
     result = run_command(name, config, overrides, spark, **arguments)
-    if result is None:
-        return None
-    return result.to_document() if hasattr(result, "to_document") else result  # TRANSITIONAL
+    return None if result is None else result.to_document()
 
 
 def run_command(

@@ -41,10 +41,8 @@ def execute(command: Command, work: Callable[[], "Record | None"], as_json: bool
         result = work()
         if result is None:  # of several ranks, only rank 0 has a result
             return
-        document = _document_of(result)
+        document = result.to_document()
         exit_code = exit_code_of(result)
-        if isinstance(result, dict):  # TRANSITIONAL
-            exit_code = ExitCode(globals()["exit_code"](result))
         _write_result_file(result_file, {**document, "exit_code": exit_code})
     except (Exception, KeyboardInterrupt) as error:
         report = _announce_failure(error, signals)
@@ -56,14 +54,6 @@ def execute(command: Command, work: Callable[[], "Record | None"], as_json: bool
     text = json.dumps(document, allow_nan=False) if as_json else command.load().describe(result)
     print(text, file=stdout, flush=True)
     sys.exit(exit_code)
-
-
-def _document_of(result: Any) -> Any:  # TRANSITIONAL
-    return result.to_document() if hasattr(result, "to_document") else result
-
-
-def exit_code(result: dict[str, Any]) -> int:  # TRANSITIONAL
-    return ExitCode.GATE_FAILED if result.get("passed") is False else int(result.get("exit_code", 0))
 
 
 def _set_stdout_aside() -> TextIO:

@@ -5,10 +5,9 @@ from enum import StrEnum
 from typing import Any, Self
 
 from fieldwise.errors import GateError
-from fieldwise.store import verdicts as _stored  # TRANSITIONAL
 from fieldwise.store.records import omitted_if_none
 from fieldwise.store.stages import Stage
-from fieldwise.store.verdicts import Verdict
+from fieldwise.store.verdicts import Verdict, read_verdict, store_verdict
 
 MAX_PRINTED_CAUSES = 20
 MAX_CAUSES_IN_AN_ERROR = 5
@@ -81,8 +80,8 @@ def ensure_verdict(gate: Gate, stage: Stage, judge: Callable[[str], Verdict]) ->
     folder = stage.first_finished()
     if folder is None:
         with stage.attempt() as folder:
-            _stored.store_verdict(folder, judge(folder))
-    return GateResult.of(gate, _stored.read_verdict(folder))
+            store_verdict(folder, judge(folder))
+    return GateResult.of(gate, read_verdict(folder))
 
 
 def failures(results: Sequence[GateResult]) -> list[GateResult]:
@@ -131,16 +130,3 @@ def describe_verdict(title: str, verdict: Verdict | Any) -> list[str]:
     if len(causes) > MAX_PRINTED_CAUSES:
         lines.append(f"{INDENT}and {len(causes) - MAX_PRINTED_CAUSES:,} more; see --json")
     return lines
-
-
-class _OpenVerdict(Verdict, extra="allow"):  # TRANSITIONAL
-    pass
-
-
-def store_verdict(folder: str, verdict: Verdict, **details: Any) -> None:  # TRANSITIONAL
-    _stored.store_verdict(folder, _OpenVerdict(**dict(verdict), **details))
-
-
-def read_verdict(folder: str) -> dict[str, Any]:  # TRANSITIONAL
-    document = _stored.read_verdict_as(folder, _OpenVerdict).to_document()
-    return {key: value for key, value in document.items() if key not in ("format_version", "file_sizes")}

@@ -18,7 +18,7 @@ from benchmarks.synthetic import click_log
 from tests.helpers import BIN, QUICK, ROOT, command, run_job, write_config
 from tests.jobs.week import SETTINGS as NIGHTLY
 from tests.manual import documented
-from training.engines.ddp import INIT_METHOD
+from training.engines.ddp import INIT_METHOD_VARIABLE
 
 ROLES = {"label": "clicked", "numeric": ["n*"], "categorical": ["c?"], **QUICK}
 NO_JAVA = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"} | {"PATH": str(BIN)}
@@ -78,7 +78,7 @@ def test_the_same_job_runs_under_an_outside_launcher(spark, tmp_path, launcher):
 @pytest.mark.slow
 def test_ranks_of_an_outside_launcher_all_end_with_the_error_of_rank_0(tmp_path):
     arguments = [BIN / "fieldwise", "train", write_config(tmp_path, **ROLES), "--json"]
-    shared = {INIT_METHOD: f"file://{tmp_path}/store", "GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2"}
+    shared = {INIT_METHOD_VARIABLE: f"file://{tmp_path}/store", "GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2"}
 
     def start(rank):
         variables = os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank}
