@@ -31,5 +31,4 @@ def describe(result: ShardsResult) -> str:
     return f"Shards: {counts} rows\nTable:  {result.table}"
 
 
-ensure_shards = prepare_shards  # TRANSITIONAL
 ensure_shard_table = prepare_shards  # TRANSITIONAL

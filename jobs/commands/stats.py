@@ -44,7 +44,3 @@ def run(workspace: Workspace) -> StatsResult:
 def describe(result: StatsResult) -> str:
     counts = " and ".join(f"{len(fields)} {kind}" for kind, fields in result.fields.items())
     return f"Statistics {result.stats_id}: {counts} fields, from {result.rows:,} train rows\nTable:  {result.table}"
-
-
-def ensure_stats(workspace: Workspace) -> str:  # TRANSITIONAL
-    return ensure_statistics(open_data_plan(workspace)).folder

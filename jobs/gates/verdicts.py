@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
-from typing import Any, Self
+from typing import Self
 
 from fieldwise.errors import GateError
 from fieldwise.store.records import omitted_if_none
@@ -120,9 +120,8 @@ def refusal(message: str, results: Sequence[GateResult]) -> GateError:
     return GateError(message, Refusal(**dict(summarise_gates(results)), day=min(failed_days, default=None)))
 
 
-def describe_verdict(title: str, verdict: Verdict | Any) -> list[str]:
+def describe_verdict(title: str, verdict: Verdict) -> list[str]:
     """Return the lines that a command prints: the outcome, and then each cause."""
-    verdict = Verdict.model_validate(verdict)  # TRANSITIONAL
     outcome = "passed" if verdict.passed else "FAILED"
     lines = [f"{title + ':':7} {outcome} on {verdict.rows_checked:,} rows"]
     causes = list(verdict.causes.items())
