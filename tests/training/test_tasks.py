@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from torch import nn
@@ -129,7 +130,7 @@ def test_a_task_and_its_head_give_the_same_predictions_and_metrics(task_type, he
 def test_a_binary_task_reads_its_listed_values_and_keeps_its_part_of_stage_keys():
     task = BinaryTask("y", positive=("Won",), negative=("lost",))
 
-    assert task.read({"y": [" won", "LOST"]}).tolist() == [1, 0]
+    assert task.read({"y": pa.array([" won", "LOST"])}).tolist() == [1, 0]
     assert task.target == Target("y", ("won",))
     assert task.cache_key() == {"name": "y", "positive": ("Won",), "negative": ("lost",)}
 
@@ -180,7 +181,7 @@ def test_a_registered_head_is_trained_evaluated_and_served_through_its_link(smal
 
     with torch.no_grad(), learner.averaged() as model:
         metrics = training.evaluator.evaluate(model, "valid")
-        blocks = small_shards.statistics.blocks(dict.fromkeys(small_shards.statistics.fields, (None,)))
+        blocks = small_shards.statistics.blocks({name: [None] for name in small_shards.statistics.fields})
         logit = model.logit({name: torch.from_numpy(block) for name, block in blocks.items()})
         assert predictions(model, blocks) == pytest.approx(logit.exp().numpy())
     expected = {"rows": small_shards.rows["valid"], "predicted_over_observed": 1}

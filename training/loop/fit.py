@@ -168,7 +168,8 @@ class Trainer:
         self._seed_steps(epoch, first_step)
         with self.loader.progress(f"Epoch {epoch}", plan, first_step) as progress:
             for step, words in enumerate(self.loader.read(plan, progress, first_step), first_step):
-                learner.step(words, total_weight=float(plan.global_step_rows[step]) * mean_weight)
+                expected_weight = float(plan.global_step_rows[step]) * mean_weight
+                learner.step(words, expected_weight)
                 steps_done = step + 1
                 if steps_done == self.schedule.epoch_steps:
                     continue  # the last interval is yielded below, once the loader has checked that every row came
