@@ -9,6 +9,8 @@ import pytest
 from tests.helpers import ROOT
 from tests.training.steps import EVERY_PART
 
+pytestmark = pytest.mark.slow
+
 # What a real GPU adds outside the graph: the batch's copy from the host, and a seed and an offset for dropout.
 UNSEEN_LAUNCHES = 3
 MOST_OUTSIDE = 10

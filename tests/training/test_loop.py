@@ -84,6 +84,17 @@ def test_a_run_stopped_within_an_epoch_goes_on_from_that_step(small_shards, tmp_
     assert weights_of(resumed.model) == weights_of(undisturbed.model)
 
 
+def test_a_run_resumes_from_an_older_checkpoint_only_until_it_has_written_its_own(small_shards, tmp_path):
+    older, checkpoint = str(tmp_path / "older.npz"), str(tmp_path / "checkpoint.safetensors")
+    fit(small_shards, checkpoint=older, epochs=1)
+
+    for epochs in (2, 3):
+        training = trainer(small_shards, epochs=epochs)
+        resumed = training.fit(ModelSettings.model_validate(MODEL), checkpoint, older_checkpoint=older)
+
+        assert (len(resumed.history), resumed.speed.rows) == (epochs, small_shards.rows["train"])
+
+
 def test_a_truncated_checkpoint_is_named_and_training_starts_anew(small_shards, tmp_path, caplog):
     checkpoint = tmp_path / "checkpoint.safetensors"
     fit(small_shards, checkpoint=str(checkpoint), epochs=1)

@@ -38,6 +38,7 @@ def test_a_gpu_is_used_when_there_is_one_and_learns_as_a_cpu_does(small_shards):
     assert on_gpu.evaluation.test.to_document() == pytest.approx(on_cpu.evaluation.test.to_document(), abs=2e-3)
 
 
+@pytest.mark.slow
 @every_device
 def test_a_compiled_model_learns_the_same_weights(small_shards, device):
     model = {"encoder": {"name": "deer", "bins": 4}, "backbone": {"name": "dnn", "hidden": [8]}, "dim": 4}
