@@ -93,12 +93,3 @@ class ModelManifest(Manifest):
     history: list[Validation]
     metrics: SplitMetrics
     speed: TrainingSpeed | None  # None if the run resumed from a checkpoint that left it no steps to take
-
-    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
-        return self.to_document()[key]
-
-    def get(self, key: str) -> Any:  # TRANSITIONAL
-        return self[key]
-
-    def __contains__(self, key: str) -> bool:  # TRANSITIONAL
-        return self[key] is not None

@@ -1,11 +1,11 @@
 """One training run as a stage: what decides it, and each rank's work from the start to the stored model."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from fieldwise.config.settings import ModelSettings, TrainSettings
 from fieldwise.data.tasks import BinaryTask
@@ -25,8 +25,6 @@ from training.model.tensors import save_tensors
 from training.model.warm_start import WarmStart
 from training.stored_model import WEIGHTS, StoredModel, probe_logits
 
-FORMAT_VERSION = 1  # TRANSITIONAL
-
 # Settings that cannot change a model, and so are no part of its stage's key.
 _NOT_IN_KEY = ("stall_seconds", "launcher", "interface")
 # Settings that older stored models lack. They are left out while they are unset, so that those models are reused.
@@ -38,9 +36,6 @@ class Parent(Record):
 
     folder: str  # relative to `output`
     refreshed: bool  # whether its weights are meant to meet new statistics
-
-    def __init__(self, folder: str, refreshed: bool) -> None:  # TRANSITIONAL
-        super().__init__(**{"folder": folder, "refreshed": refreshed})
 
 
 class RunPlan(Record):
@@ -79,16 +74,7 @@ class Run:
     def from_plan(cls, plan: RunPlan) -> Self:
         return cls(plan.output, Shards.open(plan.shards), plan.model, plan.train, plan.parent, plan.task_kind)
 
-    def to_json(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.to_plan().to_document()
-
-    @classmethod
-    def from_json(cls, sent: Mapping[str, Any]) -> Self:  # TRANSITIONAL
-        return cls.from_plan(RunPlan.model_validate(sent))
-
-    def stage(self, kind: ResultKind | str = layout.MODELS) -> Stage:
-        if isinstance(kind, str):  # TRANSITIONAL
-            kind = ResultKind(kind)
+    def stage(self, kind: ResultKind = layout.MODELS) -> Stage:
         return Stage(self.output, kind, *self._key_inputs)
 
     @cached_property

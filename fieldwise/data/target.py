@@ -22,10 +22,10 @@ def check_same_target(output: str, release: Release, wanted: Target) -> None:
 
 def target_of_statistics(stats: Statistics) -> Target | None:
     """Return the target that a job fitted these statistics for, or None if they were fitted in Python."""
-    if "label" not in stats.origin:
+    origin = stats.typed_origin
+    if origin.label is None:
         return None
-    positive = tuple(stats.origin.get("positive") or ())
-    return BinaryTask(stats.origin["label"], positive).target
+    return BinaryTask(origin.label, tuple(origin.positive or ())).target
 
 
 def _target_of_release(output: str, release: Release) -> Target | None:

@@ -7,11 +7,9 @@ import numpy as np
 from encoders.interface import Encoding
 from encoders.mixed import encoder_parts
 from fieldwise.shards.table import Shards, first_rows
-from training.evaluation.effects import EFFECT_TOKENS, Effect, Floats, field_effects
+from training.evaluation.effects import Effect, Floats, field_effects
 from training.export.reference import predictions
 from training.model.click_model import ClickModel
-
-__all__ = ["EFFECT_TOKENS", "Calibration", "Effect", "Encoding", "Floats", "Insight"]  # TRANSITIONAL
 
 # The sample of validation rows is limited both in its 32-bit words and in its rows.
 MAX_SAMPLE_WORDS = 20_000_000

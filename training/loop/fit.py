@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -43,11 +43,6 @@ class Interval(NamedTuple):
     speed: Speed
 
 
-class _AlsoDict(dict[str, Any]):  # TRANSITIONAL
-    def __getattr__(self, name: str) -> Any:
-        return getattr(Validation(**self), name)
-
-
 @dataclass(frozen=True)
 class Trained:
     model: ClickModel  # with the averaged weights of the best validation
@@ -55,10 +50,6 @@ class Trained:
     evaluation: SplitMetrics
     speed: Speed | None  # of the steps that this process took, if it took any
     runtime: Runtime
-
-    @property
-    def metrics(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.evaluation.to_document()
 
 
 class Trainer:
@@ -115,8 +106,7 @@ class Trainer:
             valid = self.evaluator.evaluate(model, "valid")
             test = self.evaluator.evaluate(model, "test")
         evaluation = SplitMetrics(valid=valid, test=test)
-        history: Any = [_AlsoDict(validation) for validation in progress.history]  # TRANSITIONAL
-        return Trained(model, history, evaluation, speed if speed.rows else None, learner.runtime)
+        return Trained(model, progress.history, evaluation, speed if speed.rows else None, learner.runtime)
 
     def start(self, model_settings: ModelSettings, prepare: Prepare | None = None) -> Learner:
         """Check that training can work, and build the model and its learner."""

@@ -33,16 +33,10 @@ class ClickModel(nn.Module):
 
     offsets: Tensor  # each categorical field's first row in `embeddings`
 
-    def __init__(
-        self,
-        stats: Statistics,
-        settings: ModelSettings,
-        heads: Sequence[Head] = (),
-        **binary: float,  # TRANSITIONAL
-    ) -> None:
+    def __init__(self, stats: Statistics, settings: ModelSettings, heads: Sequence[Head] = ()) -> None:
         """The first of `heads` is the main task's. The default is one binary head."""
         super().__init__()
-        heads = heads or [BinaryHead(**binary)]
+        heads = heads or [BinaryHead()]
         self.has_own_parts = bool(user_parts(settings))  # whether a user wrote an encoder or the backbone
         self.encoder = build_encoder(stats, settings)
         self.shape = field_shape(stats, settings, self.encoder, outputs=sum(head.width for head in heads))
@@ -75,8 +69,6 @@ class ClickModel(nn.Module):
 
         A trainer passes the ids' rows of `embeddings` as `looked_up`, to get a gradient for those rows alone.
         """
-        if isinstance(blocks, Tensor):  # TRANSITIONAL
-            return self.logits_and_vectors(blocks, looked_up)[0]
         if looked_up is None and self.embeddings is not None:
             looked_up = nn.functional.embedding(self.table_rows(blocks[IDS]), self.embeddings)
         categorical = None if looked_up is None else looked_up[..., : self.shape.dim]
@@ -116,26 +108,9 @@ class ClickModel(nn.Module):
         losses = [head.row_losses(logits, task_labels) for head, logits, task_labels in by_task]
         return reduce(torch.add, losses)
 
-    def logit(self, blocks: Any, ids: Tensor | None = None) -> Tensor:
+    def logit(self, blocks: TensorBlocks) -> Tensor:
         """Return the main task's logit as it is evaluated and served, (batch,)."""
-        if ids is not None:  # TRANSITIONAL
-            blocks = {INPUTS: blocks, IDS: ids}
         return self.head.as_served(self(blocks).logits[0])
-
-    def logits_and_vectors(self, inputs: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:  # TRANSITIONAL
-        output = self.forward({INPUTS: inputs, IDS: ids})
-        return output.logits[0], output.vectors
-
-    def as_served(self, logits: Tensor) -> Tensor:  # TRANSITIONAL
-        return self.head.as_served(logits)
-
-    @property
-    def prior(self) -> Any:  # TRANSITIONAL
-        return self.head.prior
-
-    @property
-    def typical_logit(self) -> float:  # TRANSITIONAL
-        return float(self.prior + self.head.correction)
 
 
 def _join_vectors(numeric: Tensor | None, categorical: Tensor | None) -> Tensor:

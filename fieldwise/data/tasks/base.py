@@ -28,16 +28,6 @@ class Target:
             return f"{self.label!r} being {listing(self.positive)}"
         return repr(self.label)
 
-    @staticmethod
-    def of_label(task: "Task") -> "Target":  # TRANSITIONAL
-        return task.target
-
-    @staticmethod
-    def of_statistics(stats: Any) -> "Target | None":  # TRANSITIONAL
-        from fieldwise.data.target import target_of_statistics
-
-        return target_of_statistics(stats)
-
 
 @dataclass(frozen=True)
 class Task(ABC):
@@ -46,10 +36,6 @@ class Task(ABC):
     kind: ClassVar[str]  # its key in `TASKS`, and that of its head in `HEADS`
 
     label: str  # the name of a source column
-
-    @property
-    def name(self) -> str:  # TRANSITIONAL
-        return self.label
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from fieldwise.data.columns import Column, to_choices, to_text
 from fieldwise.data.tasks.base import Floats, Labels, Target, Task
 from fieldwise.data.tasks.metrics import Metrics
-from fieldwise.gates.histogram import metrics_of, row_terms
+from fieldwise.gates.histogram import histogram_metrics, row_terms
 
 NEGATIVE = 0.0
 POSITIVE = 1.0
@@ -75,4 +75,4 @@ class BinaryTask(Task):
 
 def metrics_from_sums(histogram: Floats, rows: float, loss: float, predicted: float) -> Metrics:
     """Compute the binary metrics from the sums that `fieldwise.gates.histogram` defines."""
-    return Metrics.model_validate(metrics_of(histogram, rows, loss, predicted))
+    return Metrics.model_validate(histogram_metrics(histogram, rows, loss, predicted), from_attributes=True)
