@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from benchmarks.cross_validation import lightgbm_auc
 from benchmarks.real_data import DATASETS
 from fieldwise import Statistics
-from fieldwise.config.loading import Config
+from fieldwise.config.run_config import Config
 from fieldwise.data.split import SPLITS
 from jobs.commands import train
 from jobs.workspace import Workspace
