@@ -15,7 +15,7 @@ from fieldwise.data.columns import Column
 from fieldwise.data.hashing import hash_rows, hash_tokens, hash_values, to_unit
 from fieldwise.data.name_patterns import is_row_number
 from fieldwise.data.split_description import ColumnSplit, HashSplit, SplitDescription, TimeSplit, WindowSplit
-from fieldwise.data.times import boundaries_passed, parse_times  # noqa: F401  # TRANSITIONAL: parse_times
+from fieldwise.data.times import boundaries_passed
 from fieldwise.data.window import Window
 
 # A split's code is its position in `SPLITS`.

@@ -75,7 +75,3 @@ def histogram_metrics(histogram: Floats, rows: float, loss: float, predicted: fl
         normalized_entropy=normalized_entropy,
         predicted_over_observed=predicted / positive_weight if positive_weight else None,
     )
-
-
-def metrics_of(histogram: Floats, rows: float, loss: float, predicted: float) -> dict[str, Any]:  # TRANSITIONAL
-    return histogram_metrics(histogram, rows, loss, predicted).model_dump()

@@ -108,14 +108,6 @@ class RowLayout:
         """Return each row's group hash, which is 0 for a row without a group."""
         return np.ascontiguousarray(packed[:, self.group]).view(np.uint64)[:, 0]
 
-    @property
-    def numeric(self) -> int:  # TRANSITIONAL
-        return self.blocks[0].width
-
-    @property
-    def inputs(self) -> slice:  # TRANSITIONAL
-        return self.spans["inputs"]
-
 
 class StoredLayout(Record):
     """A `RowLayout` as a manifest holds it.

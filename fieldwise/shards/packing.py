@@ -12,7 +12,7 @@ from fieldwise.data.kinds.categorical.vocabulary import Vocabulary
 from fieldwise.data.numbers import to_weights
 from fieldwise.data.tasks import Task
 from fieldwise.shards.layout import GROUP_WORDS, Block, Packed, RowLayout
-from fieldwise.shards.transposing import copy_rows, transposed  # noqa: F401  # TRANSITIONAL: transposed
+from fieldwise.shards.transposing import copy_rows
 from fieldwise.stats.transform import Transform
 
 
