@@ -68,6 +68,13 @@ def test_an_escaped_quote_is_found_wherever_it_lies(tmp_path, monkeypatch, cell,
         notes(tmp_path / "a.csv")
 
 
+def test_an_escape_that_a_task_finds_is_bad_input(spark, tmp_path):
+    (tmp_path / "a.csv").write_text('x,y,split,note\n1,0,train,"say \\"hi\\""\n')
+
+    with pytest.raises(InputError, match=r"^In .*a\.csv: line 2 has a backslash"):
+        run_job("stats", write_config(tmp_path, source="a.csv"))
+
+
 def test_a_backslash_before_a_well_formed_quote_is_text(tmp_path):
     (tmp_path / "a.csv").write_text('note,y\n"C:\\",0\n"{""a"": ""x\\""y""}",1\n')
 

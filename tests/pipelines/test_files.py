@@ -11,6 +11,7 @@ from fieldwise.config.loading import load_config
 from fieldwise.config.settings import CsvOptions
 from fieldwise.data.split import Split
 from fieldwise.errors import FieldwiseError
+from fieldwise.stats.origin import Origin
 from jobs.commands import stats as stats_job
 from jobs.workspace import Workspace
 from pipelines.sources.csv_reader import CsvFile
@@ -27,10 +28,12 @@ EXPECTED = Statistics.fit(COLUMNS, numeric=["x"], categorical=["c"], label="y", 
 
 def fitted_id(folder, source, **keys):
     with Workspace(load_config(write_config(folder, source=source, **ROLES | keys))) as workspace:
-        config, table = workspace.config, workspace.table
+        config = workspace.config
+        table = workspace.table
         workspace.spark()
         fields = config.plan_fields(table.columns)
-        return fit_statistics(table, fields, config.target, Split.of(config, table.columns), {}).statistics.id
+        split = Split.of(config, table.columns)
+        return fit_statistics(table, fields, config.task, split, Origin()).statistics.id
 
 
 def with_separator(separator):

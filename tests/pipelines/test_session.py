@@ -68,11 +68,10 @@ def test_a_job_leaves_the_callers_session_as_it_found_it(callers_session, tmp_pa
     config = write_config(tmp_path, source={"path": "a.parquet", "where": "y >= 0"}, split=split)
     before = state_of(callers_session)
 
-    with spark_session(SparkSettings(), given=callers_session):  # TRANSITIONAL: until Workspace enters it
-        assert run_job("stats", config, spark=callers_session)["rows"] == 2
+    assert run_job("stats", config, spark=callers_session)["rows"] == 2
     assert state_of(callers_session) == before
 
-    with pytest.raises(InputError, match="DIVIDE_BY_ZERO"), spark_session(SparkSettings(), given=callers_session):
+    with pytest.raises(InputError, match="DIVIDE_BY_ZERO"):
         run_job("stats", config, "source.where=x / y > 0", spark=callers_session)
     assert state_of(callers_session) == before
 
