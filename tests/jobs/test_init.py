@@ -91,7 +91,7 @@ def test_any_two_values_are_a_label_and_the_rarer_is_positive_unless_they_say(tm
     result = guess(tmp_path, rows)
 
     assert result.get("positive") == positive
-    assert np.array_equal(load_config(result["config"]).target.read({"y": pa.array(rows["y"])}), is_second)
+    assert np.array_equal(load_config(result["config"]).task.read({"y": pa.array(rows["y"])}), is_second)
 
 
 def test_ids_and_leaks_are_named_and_left_out(tmp_path):
