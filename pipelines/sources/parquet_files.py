@@ -14,8 +14,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from pipelines.sources.file_listing import READING_THREADS
-from pipelines.sources.parquet_reader import ParquetFile, PartitionValues, count_rows
-from pipelines.sources.parquet_reader import Wanted as Wanted  # TRANSITIONAL (keep the plain import)
+from pipelines.sources.parquet_reader import ParquetFile, PartitionValues, Wanted, count_rows
 from pipelines.sources.spark_rows import RowsInFiles
 from pipelines.spark.scan import Batches, Scan, scan_in_tasks
 

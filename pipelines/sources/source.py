@@ -16,8 +16,7 @@ from pipelines.sources.json_reader import read_json
 from pipelines.sources.parquet_files import ParquetFiles
 from pipelines.sources.parquet_rows import ParquetRows
 from pipelines.sources.snapshot import Snapshot
-from pipelines.sources.spark_rows import FieldJson, RowsInFiles
-from pipelines.sources.spark_rows import SparkRows as SparkRows  # TRANSITIONAL (keep the plain import)
+from pipelines.sources.spark_rows import FieldJson, RowsInFiles, SparkRows
 from pipelines.sources.where import filter_rows, filtered_columns
 from pipelines.spark.scan import Table
 

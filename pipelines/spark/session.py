@@ -14,13 +14,7 @@ from pyspark.sql import SparkSession
 from fieldwise.config.settings import SparkSettings
 from fieldwise.host import environment_variables
 from fieldwise.processes import child_ids, end_children
-from pipelines.spark.errors import SPARK_EXCEPTIONS, start_error
-from pipelines.spark.errors import first_line as first_line  # TRANSITIONAL
-from pipelines.spark.errors import root_cause as root_cause  # TRANSITIONAL
-from pipelines.spark.errors import spark_errors as spark_errors  # TRANSITIONAL (keep the plain import)
-from pipelines.spark.quoting import hadoop_path as hadoop_path  # TRANSITIONAL
-from pipelines.spark.quoting import literal_path as literal_path  # TRANSITIONAL
-from pipelines.spark.quoting import quoted as quoted  # TRANSITIONAL
+from pipelines.spark.errors import SPARK_EXCEPTIONS, spark_errors, start_error
 from pipelines.spark.settings import restoring_settings
 from pipelines.spark.startup import plan_startup
 
