@@ -16,7 +16,9 @@ from benchmarks.timing import print_table, race, size_arguments
 from fieldwise.config.run_config import Config
 from fieldwise.shards.files import read_row_group
 from fieldwise.shards.table import Shards
-from jobs.commands.shards import ensure_shard_table
+from jobs.stages.shards import ensure_shard_table
+from jobs.stages.source import open_data_plan
+from jobs.stages.stats import ensure_statistics
 from jobs.workspace import Workspace
 from training.data.batches import Epoch
 from training.data.readers import load_reader
@@ -74,7 +76,8 @@ def main() -> None:
         with Workspace(
             Config.model_validate({"source": {"path": f"{scratch}/log"}, "output": scratch} | roles)
         ) as workspace:
-            shards = ensure_shard_table(workspace)
+            data = open_data_plan(workspace)
+            shards = ensure_shard_table(data, ensure_statistics(data))
         peers = {
             f"Petastorm's `BatchedDataLoader`, {layout}, {mixing}": partial(petastorm_loader, files, queue)
             for layout, files in write_for_petastorm(shards, Path(scratch)).items()

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import psutil
 
-from fieldwise.forks import keep_after_fork  # noqa: F401  # TRANSITIONAL
 from fieldwise.store.storage import digest
 
 GRACE_SECONDS = 10  # between asking a process to stop and killing it

@@ -6,7 +6,6 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from threading import Barrier
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,7 +14,7 @@ from benchmarks.synthetic import click_log
 from fieldwise import Scorer
 from fieldwise.errors import FieldwiseError
 from fieldwise.store.releases import Release, change_releases, current_of, read_releases, with_current
-from jobs.gates.promotion import publish
+from jobs.stages.publish import publish
 from tests.helpers import BIN, QUICK, run_job, write_config
 from tests.infrastructure import running, wait_for
 
@@ -148,14 +147,14 @@ def test_writers_that_read_the_same_version_all_get_their_own_commit(tmp_path):
             list(pool.map(add, names))
 
     releases = read_releases(output)
-    assert sorted(own.bundle[-1] for own in releases) == list("abcdefgh")
-    assert [own.status for own in releases] == ["earlier"] * 7 + ["current"]
+    assert sorted(stored.bundle[-1] for stored in releases) == list("abcdefgh")
+    assert [stored.status for stored in releases] == ["earlier"] * 7 + ["current"]
 
 
 def test_a_candidate_replaces_only_the_model_that_it_was_compared_with(tmp_path):
     output = str(tmp_path)
     publish(output, release("monday", 2), None)
-    at_the_start = SimpleNamespace(releases=read_releases(output))
+    at_the_start = read_releases(output)
     publish(output, release("tuesday", 3), at_the_start)
 
     with pytest.raises(FieldwiseError, match="Another job changed the current model"):

@@ -1,15 +1,9 @@
 """The engines through which ranks share gradients. The training loop sees only `Engine`."""
 
 from fieldwise.config.settings import TrainSettings
-from fieldwise.ranks import launched_rank
 from training.engines.base import Engine
 
 __all__ = ["Engine", "start_engine"]
-
-
-def launcher_engine() -> str | None:  # TRANSITIONAL
-    launched = launched_rank()
-    return launched.engine if launched else None
 
 
 def start_engine(settings: TrainSettings) -> Engine:
