@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from queue import LifoQueue
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from jobs.launch.cell_requests import CellRequest
 from jobs.launch.cell_worker import CellWorker
@@ -24,21 +24,6 @@ class CellResult(NamedTuple):
 
 # Carries out all requests, and gives their results in any order.
 CellRunner = Callable[[Sequence[CellRequest]], Iterator[CellResult]]
-
-Request = Any  # TRANSITIONAL
-Answers = Iterator[CellResult]  # TRANSITIONAL
-
-
-def _typed(request: Any) -> CellRequest:  # TRANSITIONAL
-    import json
-
-    from jobs.launch.cell_requests import TimingRequest, TrainingRequest
-
-    if not isinstance(request, dict):
-        return request
-    if "train" in request:
-        return TrainingRequest(json.dumps(request["train"]))
-    return TimingRequest({label: json.dumps(run) for label, run in request["time"].items()}, request["rows"])
 
 
 class LocalCells:
@@ -78,7 +63,7 @@ class LocalCells:
     def _run_request(self, index: int, request: CellRequest) -> CellResult:
         worker = self._idle_workers.get()
         try:
-            return CellResult(index, worker.run(_typed(request)))
+            return CellResult(index, worker.run(request))
         finally:
             self._idle_workers.put(worker)
 
@@ -97,7 +82,7 @@ def _run_in_task(request: CellRequest) -> str | None:
     environment[VISIBLE_GPUS] = gpus[0] if gpus else ""
     worker = CellWorker(environment)
     try:
-        return worker.run(_typed(request))
+        return worker.run(request)
     finally:
         worker.close()
 

@@ -100,9 +100,6 @@ class Epoch:
                 yield Window(buffer, batch_sizes, positions)
 
 
-Pass = Epoch  # TRANSITIONAL
-
-
 def _step_boundaries(total_rows: int, batch_size: int) -> NDArray[np.int64]:
     """Return the rows that are done after 0, 1, 2, ... steps.
 

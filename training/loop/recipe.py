@@ -1,15 +1,14 @@
 """Choose the training settings that the config leaves open, from the size of the data and from the hardware."""
 
-import dataclasses
 import math
 from typing import Literal
 
 import torch
 
 from fieldwise.config.settings import TrainSettings
-from training import manifest
 from training.engines import Engine
 from training.engines.devices import device_name
+from training.manifest import Runtime
 
 GPU_BATCH = 4096  # rows that keep one GPU busy
 MIN_BATCH = 32
@@ -17,10 +16,6 @@ STEPS_PER_EPOCH = 100
 MIN_AVERAGED_STEPS = 50
 MAX_AVERAGED_STEPS = 2000
 COMPILE_FROM_ROWS = 50_000_000  # on an H100, a shorter run does not earn back the time that compiling takes
-
-
-class Runtime(manifest.Runtime):  # TRANSITIONAL: a record that `asdict` also takes
-    __dataclass_fields__ = vars(dataclasses.make_dataclass("_", manifest.Runtime.model_fields))["__dataclass_fields__"]  # type: ignore
 
 
 def choose_runtime(settings: TrainSettings, engine: Engine, rank_rows: int, has_user_parts: bool) -> Runtime:

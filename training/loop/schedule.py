@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from fieldwise.config.settings import TrainSettings
 from training.manifest import Validation
@@ -25,11 +25,7 @@ MIN_PATIENCE_STEPS = 200  # a few dozen steps show nothing yet
 PATIENCE_VALIDATIONS = 3  # if an epoch has several
 
 
-History = Sequence[Any]  # TRANSITIONAL
-
-
-def _typed(history: History) -> list[Validation]:  # TRANSITIONAL
-    return [Validation.model_construct(**dict(validation)) for validation in history]
+History = Sequence[Validation]
 
 
 @dataclass(frozen=True)
@@ -91,13 +87,11 @@ def _default_patience_epochs(rows: int, batch_size: int) -> int:
 
 def epochs_reached(history: History) -> float:
     """Return how far training had come at the latest validation."""
-    history = _typed(history)  # TRANSITIONAL
     return history[-1].epoch if history else 0
 
 
 def best_epoch(history: History) -> float:
     """Return the epoch of the best validation, or 0 if there has been none."""
-    history = _typed(history)  # TRANSITIONAL
     if not history:
         return 0
     return max(history, key=_quality).epoch
@@ -105,7 +99,6 @@ def best_epoch(history: History) -> float:
 
 def epochs_without_gain(history: History) -> int:
     """Count the finished epochs in which no validation was better than all those before the epoch."""
-    history = _typed(history)  # TRANSITIONAL
     count = 0
     for epoch in range(1, int(epochs_reached(history)) + 1):
         so_far = [validation for validation in history if validation.epoch <= epoch]
