@@ -44,6 +44,7 @@ def host_state():
     for logger in [logging.root, *list(logging.root.manager.loggerDict.values())]:
         if isinstance(logger, logging.Logger):
             state[f"logger {logger.name}"] = (logger.level, logger.propagate, list(logger.handlers))
+    state.pop("logger torch.__trace", None)  # torch's handler there removes itself when it is first used
     return state
 
 
