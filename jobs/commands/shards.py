@@ -29,6 +29,3 @@ def run(workspace: Workspace) -> ShardsResult:
 def describe(result: ShardsResult) -> str:
     counts = ", ".join(f"{count:,} {split}" for split, count in result.rows.items())
     return f"Shards: {counts} rows\nTable:  {result.table}"
-
-
-ensure_shard_table = prepare_shards  # TRANSITIONAL
