@@ -6,6 +6,7 @@ from playwright.sync_api import sync_playwright
 
 # Chromium would otherwise look up its makers' hosts at every start.
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+TIMEOUT_MS = 120_000  # a page holds all of plotly.js, which loads slowly while other tests keep the cores busy
 
 
 @contextmanager
@@ -16,6 +17,7 @@ def opened(report):
     errors, requests, address = [], [], Path(report).as_uri()
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser:
         page = browser.new_page(viewport={"width": 1400, "height": 900})
+        page.set_default_timeout(TIMEOUT_MS)
         page.on("pageerror", errors.append)
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.on("request", lambda request: request.url.startswith("data:") or requests.append(request.url))
