@@ -47,7 +47,7 @@ def run_command(
     # These are imported here so that `fieldwise --help` loads no heavy library.
     from fieldwise.config.loading import load_config
     from fieldwise.store.s3 import without_instance_metadata
-    from jobs.torch_state import restoring_torch_state
+    from jobs.random_state import restoring_random_state
     from jobs.user_modules import importing_beside
     from jobs.workspace import Workspace
 
@@ -59,7 +59,7 @@ def run_command(
         loaded = load_config(config, all_overrides)
         with (
             without_instance_metadata(),
-            restoring_torch_state(),
+            restoring_random_state(),
             importing_beside(config, loaded),
             Workspace(loaded, spark, locations) as workspace,
         ):

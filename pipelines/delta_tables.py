@@ -62,7 +62,7 @@ def write_statistics_table(spark: SparkSession, statistics: Statistics, location
 
 
 def _statistics_rows(statistics: Statistics) -> list[dict[str, Any]]:
-    origin = statistics.typed_origin
+    origin = statistics.origin
     split = json.dumps(origin.split.to_document()) if origin.split else None
     rows = []
     for name, field in statistics.fitted.items():

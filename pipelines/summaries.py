@@ -17,7 +17,8 @@ from pyspark.sql import DataFrame
 from fieldwise.config.settings import TimeRange
 from fieldwise.data.columns import Column
 from fieldwise.data.times import in_range
-from fieldwise.stats.summary import POINTS, Summary, SummaryTree
+from fieldwise.stats.summary import Summary, SummaryTree
+from fieldwise.stats.thinning import POINTS
 from pipelines.spark.gather import gather, result_budget
 from pipelines.spark.scan import Batches, Table
 

@@ -13,7 +13,7 @@ from fieldwise.config.run_config import Config
 from fieldwise.store.releases import read_releases
 from jobs.cli.app import app
 from tests.helpers import ROOT
-from tests.jobs.test_daily import day_of_clicks
+from tests.jobs.week import day_of_clicks
 from tests.manual import PAGES, blocks, commands, documented
 
 MANUAL = "".join(page.read_text() for page in PAGES.values())

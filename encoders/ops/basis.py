@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from encoders.ops import kernels
-from encoders.ops.kernels import ops, plain
+from encoders.ops.kernels import operators, plain
 
 MAX_FUSED_SIZE = 64  # of the bases and of a vector; more would not fit a GPU's registers
 
@@ -15,5 +15,5 @@ def mix_bases(x: Tensor, above: Tensor, below: Tensor, offsets: Tensor, vectors:
     With `waves`, the weights are the scores' cosines. Without, they are their softmax.
     """
     if kernels.on_gpu(x) and kernels.can_fuse(x, vectors) and max(vectors.shape[1:]) <= MAX_FUSED_SIZE:
-        return ops.basis(x, above, below, offsets, vectors, waves)
+        return operators.basis(x, above, below, offsets, vectors, waves)
     return plain.project(plain.basis_weights(x, above, below, offsets, waves), vectors)

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from encoders.ops.kernels import can_fuse, ops, plain
+from encoders.ops.kernels import can_fuse, operators, plain
 
 
 def weighted_rows(table: Tensor, first: Tensor, weights: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -20,7 +20,7 @@ def weighted_rows(table: Tensor, first: Tensor, weights: Tensor, dtype: torch.dt
     after it. The first row's weight is 1 less their sum.
     """
     if can_fuse(table, weights):
-        return ops.weighted_rows(table, first.int(), weights, dtype or table.dtype)
+        return operators.weighted_rows(table, first.int(), weights, dtype or table.dtype)
     return plain.weighted_rows(table, first, weights).to(dtype or table.dtype)
 
 
@@ -51,14 +51,14 @@ class Bins(nn.Module):
         A value on an edge is in the lower bin, and one outside the range is in an end bin.
         """
         edges = self.edges if edges is None else edges
-        implementation = ops if can_fuse(x, edges) else plain
+        implementation = operators if can_fuse(x, edges) else plain
         index, progress = implementation.locate(x, edges, self.last, extrapolate)
         return index, progress[None]
 
     def interpolate(self, x: Tensor, heights: Tensor) -> Tensor:
         """The broken line through `heights` at the edges, rounded alike on every device and in ONNX Runtime."""
         needs_gradient = x.requires_grad or heights.requires_grad
-        implementation = ops if can_fuse(x, self.edges, heights) and not needs_gradient else plain
+        implementation = operators if can_fuse(x, self.edges, heights) and not needs_gradient else plain
         return implementation.interpolate(x, self.edges, self.last, heights)
 
     def fraction(self, x: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ Spark's tasks, fitting and serving all read through here. `numbers.py` and `cate
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from importlib import import_module
 from typing import Any, NoReturn
 
 import pyarrow as pa
@@ -125,11 +124,3 @@ def refuse_values(name: str, column: Column, is_bad: Column, problem: str, remed
     raise InputError(
         f"Column {name!r} has {count:,} of {len(column):,} values read that {problem}, such as {example}. {remedy}"
     )
-
-
-def __getattr__(name: str) -> Any:  # TRANSITIONAL, with the import of import_module
-    if name in ("to_numbers", "read_numbers", "numbers_by_type", "to_weights", "NO_NUMBER"):
-        return getattr(import_module("fieldwise.data.numbers"), name)
-    if name in ("Tokens", "to_tokens", "tokens_by_type", "to_text", "to_choices", "WHOLE_NUMBER", "BOOLEANS"):
-        return getattr(import_module("fieldwise.data.categories"), name)
-    raise AttributeError(name)

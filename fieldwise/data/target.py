@@ -22,7 +22,7 @@ def check_same_target(output: str, release: Release, wanted: Target) -> None:
 
 def target_of_statistics(stats: Statistics) -> Target | None:
     """Return the target that a job fitted these statistics for, or None if they were fitted in Python."""
-    origin = stats.typed_origin
+    origin = stats.origin
     if origin.label is None:
         return None
     return BinaryTask(origin.label, tuple(origin.positive or ())).target

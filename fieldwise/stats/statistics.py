@@ -33,11 +33,7 @@ class Statistics:
     rows: int
     positives: int | None  # None if the fit saw no label
     fitted: Mapping[str, FittedField]  # in the model's order: kind by kind, as the registry lists them
-    typed_origin: Origin
-
-    @property
-    def origin(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.typed_origin.to_document()
+    origin: Origin
 
     # Fitting
 
@@ -154,7 +150,7 @@ class Statistics:
     def frozen_to(self, earlier: Self, max_size: int) -> Self:
         """Return the statistics for a warm start: these fields as `earlier` has them, with new categories appended."""
         fitted = {name: field.frozen_to(earlier.fitted.get(name), max_size) for name, field in self.fitted.items()}
-        return replace(earlier, fitted=fitted, typed_origin=self.typed_origin.frozen_to(earlier.typed_origin))
+        return replace(earlier, fitted=fitted, origin=self.origin.frozen_to(earlier.origin))
 
     def new_fields(self, earlier: Self) -> list[str]:
         """Return the fields that `earlier` lacks, or prepares in another way."""
@@ -201,7 +197,7 @@ class Statistics:
     # Storage
 
     def to_files(self) -> dict[str, bytes]:
-        header = Header(stats_id=self.id, origin=self.typed_origin, rows=self.rows, positives=self.positives)
+        header = Header(stats_id=self.id, origin=self.origin, rows=self.rows, positives=self.positives)
         return write_files(header, self.fitted)
 
     @classmethod

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldwise.stats.cuts import Counts, running_total
-from fieldwise.stats.thinning import POINTS as POINTS  # TRANSITIONAL
 from fieldwise.stats.thinning import group_rows, group_values, run_starts
 
 # The stored form has four numbers for the whole summary, and three for each point.

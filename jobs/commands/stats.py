@@ -36,7 +36,7 @@ def run(workspace: Workspace) -> StatsResult:
         table=stored.table,
         folder=stored.folder,
         rows=stats.rows,
-        origin=stats.typed_origin,
+        origin=stats.origin,
         fields=stats.overview(),
     )
 

@@ -31,7 +31,7 @@ _RUN_TABLE = pa.schema(
         ("seed", pa.int64()),
         ("status", pa.string()),
         ("error", pa.string()),
-        ("epochs", pa.int64()),
+        ("epochs", pa.float64()),
         ("valid_auc", pa.float64()),
         ("valid_logloss", pa.float64()),
         ("test_auc", pa.float64()),
@@ -100,7 +100,7 @@ def _row(matrix: Matrix, phase: str, cell: Cell, outcome: Outcome) -> dict[str, 
         return row
     row.update(
         status="done",
-        epochs=int(outcome.epochs),  # the column counts whole epochs
+        epochs=outcome.epochs,
         valid_auc=outcome.metrics.valid.auc,
         valid_logloss=outcome.metrics.valid.logloss,
         test_auc=outcome.metrics.test.auc,

@@ -71,8 +71,8 @@ def _score_source(data: DataPlan, release: Release, current: Bundle, candidate: 
     source = open_table(data.workspace.spark, data.workspace.snapshot)
     table = data.rows_to_compare_on(source, release)
     held_out = HeldOut(
-        candidate=split_of(candidate.statistics.typed_origin, table.columns),
-        current=split_of(current.statistics.typed_origin, table.columns),
+        candidate=split_of(candidate.statistics.origin, table.columns),
+        current=split_of(current.statistics.origin, table.columns),
         share=MAX_ROWS / valid_rows,
     )
     rows = score_held_out(table, held_out, candidate, current, data.config)
@@ -83,8 +83,8 @@ def _score_sample(sample: Sample, incumbent: Incumbent, current: Bundle, candida
     if incumbent.samples:
         sample = _with_retired_fields(sample, incumbent.samples.valid)
     columns = score_pair(sample.rows, sample.labels, sample.weights, Scorer(candidate), Scorer(current))
-    split = candidate.statistics.typed_origin.split
-    has_same_split = split is not None and split == current.statistics.typed_origin.split
+    split = candidate.statistics.origin.split
+    has_same_split = split is not None and split == current.statistics.origin.split
     return ScoredRows(pa.table(columns), sample.rows.column_names, is_held_out=has_same_split)
 
 
@@ -131,7 +131,7 @@ def _check_unseen(scored: ScoredRows, incumbent: Incumbent, current: Bundle, can
     Its split alone does not rule that out: when a source is rewritten, a split column or a key may be assigned anew.
     Then the rows themselves are looked up in the sample of its train rows.
     """
-    has_same_source = candidate.statistics.typed_origin.fingerprint == current.statistics.typed_origin.fingerprint
+    has_same_source = candidate.statistics.origin.fingerprint == current.statistics.origin.fingerprint
     if scored.is_held_out and (incumbent.release.newest_day or has_same_source):
         return
     if not incumbent.samples:

@@ -73,7 +73,7 @@ def _judge_without_counts(shards: Shards, config: Config) -> GateResult:
     folder = Stage(shards.table, layout.FIRST_SHARD_GATE).first_finished()
     if folder:
         return GateResult.of(Gate.TRAINING_DATA, read_verdict(folder))
-    if config.key and shards.statistics.typed_origin.source is not None:
+    if config.key and shards.statistics.origin.source is not None:
         raise InputError(
             f"The keys of {shards.table} were never checked: the job that wrote it did not finish. "
             "Run `fieldwise shards` again, which reuses the rows."

@@ -68,7 +68,7 @@ def _metrics_rows(split_metrics: SplitMetrics) -> list[_MetricsRow]:
 def _lineage(manifest: ModelManifest, bundle: Bundle) -> dict[str, str]:
     """Return what the bundle was made from, as text by heading. What is unknown or does not apply is left out."""
     facts = {
-        **bundle.statistics.typed_origin.to_document(),
+        **bundle.statistics.origin.to_document(),
         "statistics": manifest.stats_id,
         "shards": manifest.shards,
         "model": manifest.model.to_document(),

@@ -74,7 +74,7 @@ class SnapshotPlan(DataPlan):
             snapshot = self.workspace.snapshot
         except InputError:
             return False
-        return snapshot.fingerprint == bundle.statistics.typed_origin.fingerprint
+        return snapshot.fingerprint == bundle.statistics.origin.fingerprint
 
     def validation_key(self) -> object:
         return None

@@ -48,7 +48,7 @@ def config_as_trained(config: Config, model: "StoredModel") -> Config:
             }
         )
         return config.model_copy(update={"window": window, "split": SplitSettings(), "gates": config.gate_limits})
-    if isinstance(model.statistics.typed_origin.split, WindowSplit):
+    if isinstance(model.statistics.origin.split, WindowSplit):
         raise InputError(
             f"The shards of {model.folder} do not record their window. Make the bundle again with "
             "`fieldwise run --no-publish` and its --date."

@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 
 from encoders.ops import kernels
 from encoders.ops.basis import MAX_FUSED_SIZE
-from encoders.ops.kernels import gpu_basis, gpu_launch, gpu_lookup, ops
+from encoders.ops.kernels import gpu_basis, gpu_launch, gpu_lookup, operators
 from fieldwise.stats.edges import MAX_BINS
 
 MAX_DIM = 1024
@@ -43,23 +43,23 @@ class Driver:
 def search(bins, extrapolate, batch=64, fields=32):
     x, edges = torch.empty(batch, fields), torch.empty(fields, bins + 1)
     last = torch.empty(fields, dtype=torch.int32)
-    ops.locate(x, edges, last, extrapolate)
-    ops.interpolate(x, edges, last, edges)
+    operators.locate(x, edges, last, extrapolate)
+    operators.interpolate(x, edges, last, edges)
 
 
 def lookup(rows, further, dim, dtype=torch.float32, batch=64, fields=32):
     table, weights = torch.empty(fields, rows, dim), torch.empty(further, batch, fields)
     first = torch.empty(batch, fields, dtype=torch.int32)
-    grad = ops.weighted_rows(table, first, weights, dtype)
-    ops.spread_rows(grad, first, weights, rows)
+    grad = operators.weighted_rows(table, first, weights, dtype)
+    operators.spread_rows(grad, first, weights, rows)
     if further == 1:  # only `deer` learns its weights
-        ops.dot_rows(grad, first, table, further)
+        operators.dot_rows(grad, first, table, further)
 
 
 def basis(bases, dim, waves, batch=64, fields=32):
     x, lines, vectors = torch.empty(batch, fields), torch.empty(fields, 3, bases), torch.empty(fields, bases, dim)
-    grad = ops.basis(x, *lines.unbind(dim=1), vectors, waves)
-    ops.basis_gradients(grad, x, lines, vectors, waves)
+    grad = operators.basis(x, *lines.unbind(dim=1), vectors, waves)
+    operators.basis_gradients(grad, x, lines, vectors, waves)
 
 
 CASES = [

@@ -16,13 +16,14 @@ from tests.helpers import ROOT
 USE_BOTH_CACHES = """
 import json, os
 import numba, torch, triton  # a user's program may have imported them first
-from encoders.ops.kernels import gpu_launch, ops
+from encoders.ops.kernels import gpu_launch
+from encoders.ops.kernels import operators
 
 edges, last = torch.tensor([[0.0, 1.0, 2.0]]), torch.tensor([1], dtype=torch.int32)
-index, progress = ops.locate(torch.tensor([[1.5]]), edges, last, False)
+index, progress = operators.locate(torch.tensor([[1.5]]), edges, last, False)
 stored = triton.runtime.cache.get_cache_manager("ab").put("code", "kernel.txt", binary=False)
 folder = os.environ["TRITON_CACHE_DIR"]
-print(json.dumps([ops.__file__, index.item(), progress.item(), stored, os.stat(folder).st_mode & 0o777]))
+print(json.dumps([operators.__file__, index.item(), progress.item(), stored, os.stat(folder).st_mode & 0o777]))
 """
 
 

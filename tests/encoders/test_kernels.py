@@ -10,7 +10,7 @@ from triton.runtime.interpreter import InterpreterBuilder
 
 from encoders import ENCODERS, build_encoder
 from encoders.ops import kernels
-from encoders.ops.kernels import gpu_basis, gpu_launch, gpu_lookup, ops, plain
+from encoders.ops.kernels import gpu_basis, gpu_launch, gpu_lookup, operators, plain
 from encoders.scaling import Scaling
 from encoders.tabular import TableEncoder
 from fieldwise import Statistics
@@ -63,7 +63,7 @@ def test_a_value_falls_in_the_bin_that_counting_edges_gives(device, bins):
     last = torch.tensor([bins - 1, bins // 2, 0], dtype=torch.int32)
     expected = torch.minimum((tied[:, 1:-1] < x[..., None]).sum(dim=-1), last)
 
-    for form in (ops, plain):
+    for form in (operators, plain):
         assert form.locate(x.to(device), tied.to(device), last.to(device), False)[0].tolist() == expected.tolist()
 
 
@@ -75,7 +75,7 @@ def test_progress_and_its_gradients_to_values_and_edges(device, rows, extrapolat
     x[::50], last = 1e9, torch.tensor([8, 8, 4], dtype=torch.int32, device=device)
     x = x.to(device).requires_grad_()
 
-    fused, expected = (form.locate(x, edges, last, extrapolate)[1] for form in (ops, plain))
+    fused, expected = (form.locate(x, edges, last, extrapolate)[1] for form in (operators, plain))
 
     assert_same_with_gradients(fused, expected, (x, edges))
 
@@ -92,7 +92,10 @@ def test_a_weighted_sum_of_rows_on_fields_that_are_mostly_one_value(device, rows
     weights = torch.rand(span - 1, rows, 3, device=device, requires_grad=True)
     first = mostly(table_rows - span, torch.randint(0, table_rows - span + 1, (rows, 3))).int().to(device)
 
-    fused, expected = ops.weighted_rows(table, first, weights, table.dtype), plain.weighted_rows(table, first, weights)
+    fused, expected = (
+        operators.weighted_rows(table, first, weights, table.dtype),
+        plain.weighted_rows(table, first, weights),
+    )
 
     assert_same_with_gradients(fused, expected, (table, weights))
 
@@ -106,7 +109,7 @@ def test_a_mix_of_bases(device, waves, rows, bases, dim):
 
     expected = plain.project(plain.basis_weights(*lines, waves), vectors)
 
-    assert_same_with_gradients(ops.basis(*inputs, waves), expected, inputs)
+    assert_same_with_gradients(operators.basis(*inputs, waves), expected, inputs)
 
 
 @only_triton
@@ -191,15 +194,17 @@ def test_the_operators_are_registered_as_torch_requires(device):
 
     first, edges = torch.ones(5, 3, dtype=torch.int32, device=device), torch.arange(12.0, device=device).view(3, 4)
     cases = {
-        ops.locate: (random(5, 3), edges.requires_grad_(), first[0], True),
-        ops.interpolate: (random(5, 3).detach(), edges.detach(), first[0], edges.detach()),
-        ops.weighted_rows: (random(3, 4, 2), first, random(1, 5, 3), torch.float32),
-        ops.basis: (random(5, 3), random(3, 4), random(3, 4), random(3, 4), random(3, 4, 2), True),
+        operators.locate: (random(5, 3), edges.requires_grad_(), first[0], True),
+        operators.interpolate: (random(5, 3).detach(), edges.detach(), first[0], edges.detach()),
+        operators.weighted_rows: (random(3, 4, 2), first, random(1, 5, 3), torch.float32),
+        operators.basis: (random(5, 3), random(3, 4), random(3, 4), random(3, 4), random(3, 4, 2), True),
     }
     for operator, arguments in cases.items():
         # The last check adds up all outputs in the first one's type, which `locate`'s indices cannot hold.
         checks = ["test_schema", "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
-        results = torch.library.opcheck(operator, arguments, test_utils=checks[: 3 if operator is ops.locate else 4])
+        results = torch.library.opcheck(
+            operator, arguments, test_utils=checks[: 3 if operator is operators.locate else 4]
+        )
         assert set(results.values()) == {"SUCCESS"}
 
 
@@ -238,13 +243,13 @@ def test_an_operator_launches_its_kernels_and_does_nothing_that_a_cuda_graph_cou
     x, edges, table, grad = torch.zeros(5, 3), torch.zeros(3, 4), torch.zeros(3, 4, 2), torch.zeros(5, 3, 2)
     first, last, weights, lines = x.int(), x[0].int(), torch.zeros(3, 5, 3), torch.zeros(3, 3, 4)
     cases = [
-        (ops.locate, (x, edges, last, True), ["_locate"]),
-        (ops.interpolate, (x, edges, last, edges), ["_interpolate"]),
-        (ops.weighted_rows, (table, first, weights, torch.bfloat16), ["_sum_rows"]),
-        (ops.spread_rows, (grad, first, weights, 4), ["_spread_rows", "_add_partials"]),
-        (ops.dot_rows, (grad, first, table, 3), ["_dot_rows"]),
-        (ops.basis, (x, edges, edges, edges, table, True), ["_forward"]),
-        (ops.basis_gradients, (grad, x, lines, table, True), ["_backward", "aten::sum", "aten::sum"]),
+        (operators.locate, (x, edges, last, True), ["_locate"]),
+        (operators.interpolate, (x, edges, last, edges), ["_interpolate"]),
+        (operators.weighted_rows, (table, first, weights, torch.bfloat16), ["_sum_rows"]),
+        (operators.spread_rows, (grad, first, weights, 4), ["_spread_rows", "_add_partials"]),
+        (operators.dot_rows, (grad, first, table, 3), ["_dot_rows"]),
+        (operators.basis, (x, edges, edges, edges, table, True), ["_forward"]),
+        (operators.basis_gradients, (grad, x, lines, table, True), ["_backward", "aten::sum", "aten::sum"]),
     ]
     for operator, arguments, expected in cases:
         launched.clear()

@@ -112,7 +112,7 @@ def test_a_warm_start_freezes_statistics_appends_categories_and_learns_only_what
 
     assert arrived["stats_id"] == first["stats_id"] != changed["stats_id"]
     assert new.categorical["shop"].tokens == (*old.categorical["shop"].tokens, "n")
-    assert new["price"].is_same(old["price"])
+    assert new["price"].continues(old["price"])
     assert arrived["warm_start"]["prediction_shift"]["max"] < 1e-6
     packed = [StoredModel(str(week.output), night["model"]).shards.rows["train"] for night in (arrived, changed)]
     # The 6th is new, the 5th has late rows, and the 4th has lost some.
@@ -123,7 +123,7 @@ def test_a_new_field_is_learnt_on_top_of_the_old_weights(week):
     night = week.nights["new field"]
 
     assert night["warm_start"]["added"] == ["rating"]
-    assert statistics_of(night)["price"].is_same(statistics_of(week.nights["first"])["price"])
+    assert statistics_of(night)["price"].continues(statistics_of(week.nights["first"])["price"])
     assert night["metrics"]["valid"]["auc"] > night["current_metrics"]["auc"] + 0.02
     assert "added 'rating'" in printed(night)
 

@@ -64,7 +64,7 @@ def test_transform_writes_what_the_statistics_and_the_model_give(published, tmp_
 
     run_job("transform", config, **paths, views=["embedding", "bucket"])
     table = read_delta(paths["output"]).sort_by("request_id")
-    edges, buckets = np.array(stats["n1"].describe()["edges"]), table["n1__bucket"].to_numpy()
+    edges, buckets = np.array(stats["n1"].description().edges), table["n1__bucket"].to_numpy()
     inside = (numbers(ROWS, "n1") > edges[0]) & (numbers(ROWS, "n1") <= edges[-1])
     assert ((edges[buckets] < numbers(ROWS, "n1")) & (numbers(ROWS, "n1") <= edges[buckets + 1]))[inside].all()
     np.testing.assert_array_equal(table["c1__embedding"].to_pylist(), scorer.run(ROWS, ["embeddings"])[0][:, 6])

@@ -114,7 +114,7 @@ def test_a_partitioned_catalog_table_with_an_added_column(spark, tmp_path):
         stats = Statistics.load(run_job("stats", config)["folder"])
 
         assert route(config) is reader
-        assert (stats.rows, stats.typed_origin.version, stats["x"].mean, stats["new"].count) == (2, 1, 2, 1)
+        assert (stats.rows, stats.origin.version, stats["x"].mean, stats["new"].count) == (2, 1, 2, 1)
         assert (stats.categorical["site"].tokens, stats.categorical["site"].missing) == (("a b/%:",), 1)
 
 

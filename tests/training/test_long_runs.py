@@ -85,7 +85,7 @@ def test_a_run_that_resumes_with_another_batch_size_goes_on_from_the_same_share_
 
 
 def test_validations_within_an_epoch_read_a_sample_and_the_final_metrics_all_rows(small_shards, monkeypatch):
-    monkeypatch.setattr("training.loop.schedule.LEAST_OF_A_LABEL", 1)
+    monkeypatch.setattr("training.loop.schedule.MIN_ROWS_OF_RARER_LABEL", 1)
 
     trained = fit(small_shards, epochs=1, validate_steps=4)
 

@@ -58,7 +58,7 @@ def test_a_given_batch_size_keeps_the_given_rate():
 
 
 @pytest.mark.parametrize(
-    ("rows", "device", "has_own_parts", "expected"),
+    ("rows", "device", "has_user_parts", "expected"),
     [
         (10**8, "cuda", False, True),
         (10**7, "cuda", False, None),
@@ -66,5 +66,5 @@ def test_a_given_batch_size_keeps_the_given_rate():
         (10**8, "cuda", True, None),
     ],
 )
-def test_only_a_long_run_of_built_in_parts_on_a_gpu_is_compiled_unasked(rows, device, has_own_parts, expected):
-    assert choose_compile(TrainSettings(), rows, torch.device(device), has_own_parts) is expected
+def test_only_a_long_run_of_built_in_parts_on_a_gpu_is_compiled_unasked(rows, device, has_user_parts, expected):
+    assert choose_compile(TrainSettings(), rows, torch.device(device), has_user_parts) is expected

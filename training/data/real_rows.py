@@ -21,7 +21,7 @@ def ignoring_padding(model: ClickModel, is_real: Tensor) -> Iterator[None]:
         encoder.is_real = is_real
     try:
         with ExitStack() as modes:
-            if model.has_own_parts:  # only a user's encoder or backbone can have a batch norm
+            if model.has_user_parts:  # only a user's encoder or backbone can have a batch norm
                 modes.enter_context(_BatchNormOfRealRows(is_real))
             yield
     finally:

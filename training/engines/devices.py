@@ -6,7 +6,7 @@ import sysconfig
 
 import torch
 
-from encoders.ops.kernels import ops
+from encoders.ops.kernels import operators
 from fieldwise.errors import InputError
 
 OLDEST_GPU = (7, 5)  # the compute capability of a T4; Triton and CUDA 13 have dropped the older ones
@@ -94,7 +94,7 @@ def _run_kernel(device: torch.device) -> list[float]:
     """Locate the value 1 in the bin from 0 to 4. It lies a quarter of the way through."""
     value = torch.tensor([[1.0]], device=device)
     edges = torch.tensor([[0.0, 4.0]], device=device)
-    _, fraction = ops.locate(value, edges, torch.zeros(1, dtype=torch.int32, device=device), False)
+    _, fraction = operators.locate(value, edges, torch.zeros(1, dtype=torch.int32, device=device), False)
     return fraction.flatten().tolist()
 
 

@@ -70,7 +70,7 @@ class Evaluator:
         loader = self.loader
         layout = loader.shards.layout
         device = loader.engine.device
-        replayed = choose_replay(self.settings, device, model.has_own_parts)
+        replayed = choose_replay(self.settings, device, model.has_user_parts)
         score = BatchScorer(model, Batch(loader.rank_rows, layout, device), replayed)
         plan = loader.plan_scoring(split, stride)
 

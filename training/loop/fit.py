@@ -113,7 +113,7 @@ class Trainer:
         model = self._build_model(model_settings)
         is_trained = prepare is not None and prepare(model)
         chosen = {
-            "compile": choose_compile(self.settings, self._train_rows, self.engine.device, model.has_own_parts),
+            "compile": choose_compile(self.settings, self._train_rows, self.engine.device, model.has_user_parts),
             "learning_rate": choose_learning_rate(self.settings, self.batch_size, is_trained),
         }
         settings = self.settings.model_copy(update=chosen)

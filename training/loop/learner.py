@@ -60,7 +60,7 @@ class Learner:
         self.model = model.to(device)
         self.settings = settings
         self.engine = engine
-        self.runtime = choose_runtime(settings, engine, rank_rows, model.has_own_parts)
+        self.runtime = choose_runtime(settings, engine, rank_rows, model.has_user_parts)
         self._average = average
         self._is_trained = is_trained
         engine.broadcast(dict(model.named_parameters()))

@@ -15,7 +15,7 @@ MAX_VALIDATIONS_PER_EPOCH = 20
 
 # Validations within an epoch read a sample of the validation rows.
 TRAIN_ROWS_PER_VALID_ROW = 4  # so that validating takes about a tenth of the time
-LEAST_OF_A_LABEL = 20_000  # the sample holds at least this many rows of the rarer label
+MIN_ROWS_OF_RARER_LABEL = 20_000  # the sample holds at least this many rows of the rarer label
 
 # The default patience is longer on little data, where validation AUC is noisy and an epoch is cheap.
 SMALL_DATA_ROWS = 500_000
@@ -65,7 +65,7 @@ class Schedule:
         if self.validate_steps == self.epoch_steps:
             return 1
         affordable_rows = train_rows * self.validate_steps / self.epoch_steps / TRAIN_ROWS_PER_VALID_ROW
-        needed_rows = LEAST_OF_A_LABEL / min(positive_rate, 1 - positive_rate)
+        needed_rows = MIN_ROWS_OF_RARER_LABEL / min(positive_rate, 1 - positive_rate)
         sample_rows = max(affordable_rows, needed_rows)
         return max(int(valid_rows / sample_rows), 1)
 

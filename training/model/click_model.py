@@ -37,7 +37,7 @@ class ClickModel(nn.Module):
         """The first of `heads` is the main task's. The default is one binary head."""
         super().__init__()
         heads = heads or [BinaryHead()]
-        self.has_own_parts = bool(user_parts(settings))  # whether a user wrote an encoder or the backbone
+        self.has_user_parts = bool(user_parts(settings))  # whether a user wrote an encoder or the backbone
         self.encoder = build_encoder(stats, settings)
         self.shape = field_shape(stats, settings, self.encoder, outputs=sum(head.width for head in heads))
         self.backbone = build_backbone(settings, self.shape)

@@ -1,6 +1,6 @@
 """The operations that encoders spend their time in.
 
-`plain` defines each in torch, and is what gets exported. `ops` registers the fused forms with torch: Numba loops
+`plain` defines each in torch, and is what gets exported. `operators` registers the fused forms with torch: Numba loops
 from `cpu`, and Triton kernels from `gpu_lookup` and `gpu_basis`.
 """
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from fieldwise.data.columns import Column, to_choices, to_text
+from fieldwise.data.categories import to_choices, to_text
+from fieldwise.data.columns import Column
 from fieldwise.data.tasks.base import Floats, Labels, Target, Task
 from fieldwise.data.tasks.metrics import Metrics
 from fieldwise.gates.histogram import histogram_metrics, row_terms

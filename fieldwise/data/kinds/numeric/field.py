@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -164,8 +164,3 @@ class NumericField(FittedField):
             return self
         has_same_settings = earlier.rule.missing.as_configured() == self.rule.missing.as_configured()
         return earlier if has_same_settings else self
-
-    is_same = continues  # TRANSITIONAL
-
-    def describe(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.description().to_document()

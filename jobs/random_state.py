@@ -12,7 +12,7 @@ from types import ModuleType
 
 
 @contextmanager
-def restoring_torch_state() -> Iterator[None]:
+def restoring_random_state() -> Iterator[None]:
     """After the block, the random state of Python and of torch, and torch's current GPU, are as they were before."""
     torch = sys.modules.get("torch")
     with ExitStack() as on_exit:
