@@ -91,6 +91,7 @@ def test_a_rerun_builds_again_what_is_cut_short(published, output, job, caplog, 
     assert job("audit")["passed"]
 
 
+@pytest.mark.slow
 def test_the_next_night_builds_a_damaged_day_and_the_current_bundle_again(output, job, caplog):
     as_the_first_release_stored_it(output)
     cut_short(output, "days/*/lines/summaries.parquet")
