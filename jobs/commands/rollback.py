@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fieldwise.errors import FieldwiseError, InputError
+from fieldwise.errors import DamagedError, FieldwiseError, InputError
 from fieldwise.store.releases import Release, Releases, ReleaseStatus, change_releases, current_of, read_releases
 from jobs.commands import status
 from jobs.stages.repair import ensure_whole_bundle
@@ -15,10 +15,13 @@ def run(workspace: Workspace, to: int | None = None) -> status.StatusResult:
     """Go to the release numbered `to`, or else to the last one before the current one."""
     output = workspace.config.output
     target = _find_target(read_releases(output), to)
-    ensure_whole_bundle(output, target)
+    try:
+        ensure_whole_bundle(output, target)
+    except DamagedError:
+        _check_still_target(read_releases(output), to, target)  # it is no damage if `clean` has just removed it
+        raise
     expected = read_releases(output)  # these have the new bundle, if it was exported again
-    if _find_target(expected, to).number != target.number:
-        raise FieldwiseError(_OVERTAKEN)
+    _check_still_target(expected, to, target)
 
     def switch_to_target(releases: Releases) -> Releases:
         if list(releases) != list(expected):
@@ -30,6 +33,11 @@ def run(workspace: Workspace, to: int | None = None) -> status.StatusResult:
 
 def describe(result: status.StatusResult) -> str:
     return status.describe(result)
+
+
+def _check_still_target(releases: Releases, number: int | None, target: Release) -> None:
+    if _find_target(releases, number).number != target.number:
+        raise FieldwiseError(_OVERTAKEN)
 
 
 def _find_target(releases: Releases, number: int | None) -> Release:

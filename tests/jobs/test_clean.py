@@ -162,7 +162,7 @@ def outcome_of(job, project):
 
 @pytest.fixture
 def without_rebuilding(original, monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **options):
         raise RebuildingError
 
     monkeypatch.setattr(Stage, "attempt", refuse)
