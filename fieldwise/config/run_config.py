@@ -28,7 +28,6 @@ from fieldwise.config.settings import (
 from fieldwise.data.columns import require_columns
 from fieldwise.data.field_plan import FieldPlan
 from fieldwise.data.kinds.registry import KINDS
-from fieldwise.data.label import Label
 from fieldwise.data.tasks import BinaryTask, Task
 from fieldwise.errors import InputError
 from fieldwise.store.s3 import is_s3
@@ -107,10 +106,6 @@ class Config(Section):
     def tasks(self) -> tuple[Task, ...]:
         """All tasks, with the main one first."""
         return (self.task,)
-
-    @property
-    def target(self) -> Label:  # TRANSITIONAL
-        return Label(self.label, tuple(self.positive), tuple(self.negative))
 
     @property
     def uses_s3(self) -> bool:

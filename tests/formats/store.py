@@ -25,7 +25,8 @@ from training.engines import start_engine
 from training.export.reference import predictions
 from training.loop.fit import Trainer
 from training.model.backbones import BACKBONES
-from training.model.click_model import ClickModel, resolve_settings
+from training.model.click_model import ClickModel
+from training.model.parts import resolve_model
 from training.model.tensors import save_tensors
 from training.stored_model import StoredModel
 
@@ -66,7 +67,7 @@ def store_parts(folder, stats):
             backbone, {}
         )
         given = {"encoder": encoder, "backbone": {"name": backbone, "hidden": [4], **small}, "dim": 2}
-        settings = resolve_settings(ModelSettings.model_validate(given))
+        settings = resolve_model(ModelSettings.model_validate(given)).to_document()
         model = shaken(ClickModel(stats, ModelSettings.model_validate(settings))).eval()
         save_tensors(f"{folder}/parts/{encoder}.safetensors", model.state_dict())
         scores = predictions(model, stats.blocks(ROWS))
