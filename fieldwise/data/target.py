@@ -3,8 +3,8 @@
 from fieldwise.data.tasks import BinaryTask, Target
 from fieldwise.errors import ForbiddenError, InputError
 from fieldwise.stats.statistics import Statistics
+from fieldwise.store.layout import resolve
 from fieldwise.store.releases import Release
-from fieldwise.store.stages import resolve
 
 
 def check_same_target(output: str, release: Release, wanted: Target) -> None:

@@ -72,9 +72,6 @@ class Shortfall(Record):
     # The user's limit when the last loss was published, or 0 for none. Stage keys tell 0 from 0.0, so an int stays one.
     limit: int | float
 
-    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
-        return getattr(self, key)
-
 
 @dataclass(frozen=True)
 class Release:

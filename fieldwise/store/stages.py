@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from fieldwise.errors import DamagedError, FieldwiseError, ForbiddenError, InputError
 from fieldwise.store import layout, leases, manifests, storage
 from fieldwise.store.layout import ResultKind
-from fieldwise.store.layout import resolve as resolve  # TRANSITIONAL
 
 log = logging.getLogger(__name__)
 

@@ -257,7 +257,7 @@ def test_a_limit_that_the_user_gave_holds_and_the_loss_is_carried_on(first, conf
         return run_job("promote", config, f"gates={{max_auc_drop: {limit}, max_logloss_rise: 1}}", bundle=bundle)
 
     assert [promote(limit)["published"] for limit in (drop - 0.001, drop + 0.001)] == [False, True]
-    assert read_releases(str(config.with_name("out")))[-1].shortfall["auc"]["value"] == pytest.approx(drop)
+    assert read_releases(str(config.with_name("out")))[-1].shortfall["auc"].value == pytest.approx(drop)
 
 
 @pytest.mark.slow

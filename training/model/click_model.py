@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from fieldwise.data.blocks import IDS, INPUTS
 from fieldwise.stats.statistics import Statistics
 from training.model.backbones.base import as_backbone, features_by_member
 from training.model.heads import BinaryHead, Head
-from training.model.parts import build_backbone, build_encoder, field_shape, resolve_model, user_parts
+from training.model.parts import build_backbone, build_encoder, field_shape, user_parts
 
 TensorBlocks = Mapping[str, Tensor]
 
@@ -127,7 +127,3 @@ def _rename_npz_weights(model: nn.Module, state: dict[str, Tensor], prefix: str,
     for old_name, name in _NAMES_IN_NPZ.items():
         if prefix + old_name in state:
             state[prefix + name] = state.pop(prefix + old_name)
-
-
-def resolve_settings(settings: ModelSettings) -> dict[str, Any]:  # TRANSITIONAL
-    return resolve_model(settings).to_document()
