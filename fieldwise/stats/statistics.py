@@ -106,6 +106,12 @@ class Statistics:
     def categorical(self) -> Mapping[str, Vocabulary]:
         return self.of_kind(CATEGORICAL)
 
+    @cached_property
+    def further(self) -> Mapping[str, FittedField]:
+        """The fields that are neither numeric nor categorical, in the model's order."""
+        usual = {*self.numeric, *self.categorical}
+        return {name: field for name, field in self.fitted.items() if name not in usual}
+
     @property
     def width(self) -> int:
         """The number of numeric fields."""

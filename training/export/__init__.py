@@ -54,8 +54,7 @@ def _vector_names(model: ClickModel, stats: Statistics) -> list[str]:
         else:
             first = len(names)
             names += [f"pooled_{number}" for number in range(first, first + outputs)]
-    other_fields = [name for name in stats.fields if name not in stats.numeric]
-    return names + other_fields
+    return [*names, *stats.categorical, *stats.further]
 
 
 def _test_vectors(model: ClickModel, stats: Statistics) -> bytes:

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from encoders.mixed import call_encoder
 from fieldwise.config.settings import ModelSettings
+from fieldwise.data.kinds.base import FieldKind
 from fieldwise.errors import InputError
 from fieldwise.stats.statistics import Statistics
 from training.model.backbones import BACKBONES, FieldShape
+from training.model.embedders import build_embedder, further_kinds
 from training.model.parts import build_backbone, build_encoder, field_shape
 
 GIB = 1 << 30
@@ -43,6 +45,7 @@ def check_capacity(
     footprints = [
         _encoder_footprint(encoder, stats.width, shape),
         Footprint(weights=FLOAT_BYTES * shape.dim * id_count),
+        *(_embedder_footprint(kind, stats, shape.dim) for kind in further_kinds(stats)),
         _backbone_footprint(settings, shape),
     ]
     weights = sum(footprint.weights for footprint in footprints)
@@ -68,6 +71,18 @@ def _encoder_footprint(encoder: nn.Module | None, width: int, shape: FieldShape)
         return call_encoder(encoder, torch.zeros(rows, width), torch.zeros(rows, shape.categorical, shape.dim))
 
     return _measure(encoder, forward)
+
+
+def _embedder_footprint(kind: FieldKind[Any], stats: Statistics, dim: int) -> Footprint:
+    """Measure on the meta device, because an embedder may hold a large table."""
+    width = stats.rules.part(kind.block).width
+    with torch.device("meta"):
+        embedder = build_embedder(kind, stats, dim).to("meta")  # a buffer made from a NumPy array starts on the CPU
+
+        def forward(rows: int) -> Tensor:
+            return embedder(torch.empty(rows, width, dtype=getattr(torch, kind.dtype)))
+
+        return _measure(embedder, forward)
 
 
 def _backbone_footprint(settings: ModelSettings, shape: FieldShape) -> Footprint:

@@ -14,6 +14,8 @@ from fieldwise.config.settings import ModelSettings
 from fieldwise.data.blocks import IDS, INPUTS
 from fieldwise.stats.statistics import Statistics
 from training.model.backbones.base import as_backbone, features_by_member
+from training.model.embedders import build_embedder, further_kinds
+from training.model.embedders.base import Embedder
 from training.model.heads import BinaryHead, Head
 from training.model.parts import build_backbone, build_encoder, field_shape, user_parts
 
@@ -29,7 +31,10 @@ class ModelOutput(NamedTuple):
 
 
 class ClickModel(nn.Module):
-    """A numeric encoder and a table of id vectors, a backbone over their vectors, and the tasks' heads."""
+    """The parts that give each field a vector, a backbone over those vectors, and the tasks' heads.
+
+    Numeric fields have the encoder, categorical ones a table of id vectors, and each further kind its embedder.
+    """
 
     offsets: Tensor  # each categorical field's first row in `embeddings`
 
@@ -57,6 +62,9 @@ class ClickModel(nn.Module):
             weights = torch.empty(self.shape.numeric, self.shape.dim * first_order_terms)
             self.numeric_terms = nn.Parameter(nn.init.xavier_normal_(weights))
 
+        by_block = {kind.block: build_embedder(kind, stats, self.shape.dim) for kind in further_kinds(stats)}
+        self.embedders = cast("Mapping[str, Embedder]", nn.ModuleDict(by_block))
+
         self.register_load_state_dict_pre_hook(_rename_npz_weights)
 
     @property
@@ -73,7 +81,8 @@ class ClickModel(nn.Module):
             looked_up = nn.functional.embedding(self.table_rows(blocks[IDS]), self.embeddings)
         categorical = None if looked_up is None else looked_up[..., : self.shape.dim]
         numeric = None if self.encoder is None else call_encoder(self.encoder, blocks[INPUTS], categorical)
-        vectors = _join_vectors(numeric, categorical)
+        further = [embedder(blocks[block]) for block, embedder in self.embedders.items()]
+        vectors = _join_vectors([numeric, categorical, *further])
 
         features = features_by_member(self.backbone(vectors), self.shape.outputs)
         logits = self._apply_heads(features)
@@ -113,14 +122,13 @@ class ClickModel(nn.Module):
         return self.head.as_served(self(blocks).logits[0])
 
 
-def _join_vectors(numeric: Tensor | None, categorical: Tensor | None) -> Tensor:
-    """Join the vectors along the axis of fields. Under autocast, all get the encoder's type."""
-    if numeric is None:
-        assert categorical is not None
-        return categorical
-    if categorical is None:
-        return numeric
-    return torch.cat([numeric, categorical.to(numeric.dtype)], dim=1)
+def _join_vectors(by_kind: Sequence[Tensor | None]) -> Tensor:
+    """Join the vectors along the axis of fields. Under autocast, all get the type of the first."""
+    first, *others = [vectors for vectors in by_kind if vectors is not None]
+    if not others:
+        return first
+    converted = [vectors.to(first.dtype) for vectors in others]
+    return torch.cat([first, *converted], dim=1)
 
 
 def _rename_npz_weights(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:

@@ -45,7 +45,13 @@ def build_backbone(settings: ModelSettings, shape: FieldShape) -> nn.Module:
 
 def field_shape(stats: Statistics, settings: ModelSettings, encoder: nn.Module | None, outputs: int) -> FieldShape:
     numeric = 0 if encoder is None else as_encoder(encoder, stats.width).outputs
-    return FieldShape(numeric, len(stats.categorical), _vector_size(stats, settings), outputs)
+    return FieldShape(
+        numeric=numeric,
+        categorical=len(stats.categorical),
+        further=len(stats.further),
+        dim=_vector_size(stats, settings),
+        outputs=outputs,
+    )
 
 
 def _vector_size(stats: Statistics, settings: ModelSettings) -> int:

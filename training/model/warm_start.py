@@ -1,6 +1,6 @@
 """Start a model from an earlier one's weights, whatever fields and categories have come or gone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from training.export.reference import predictions
 from training.manifest import PredictionShift
 from training.model.backbones.base import as_backbone
 from training.model.click_model import ClickModel
+from training.model.embedders import further_kinds
 from training.model.field_axes import (
     FIELD_KEY_LIMIT,
     FieldKeys,
@@ -45,8 +46,11 @@ class KeyedModel:
     stats: Statistics
     keys: Mapping[str, int]
 
+    def keys_of(self, fields: Iterable[str]) -> Keys:
+        return np.array([self.keys[name] for name in fields], np.int64)
+
     def encoders(self) -> list[KeyedEncoder]:
-        numeric_keys = np.array([self.keys[name] for name in self.stats.numeric], np.int64)
+        numeric_keys = self.keys_of(self.stats.numeric)
         parts = encoder_parts(self.model.encoder, self.stats.width)
         return [KeyedEncoder(part.module, numeric_keys[part.columns]) for part in parts]
 
@@ -61,8 +65,8 @@ class KeyedModel:
                 next_pooled_key += encoder.outputs
             else:
                 numeric_keys.extend(keys.tolist())
-        categorical_keys = [self.keys[name] for name in self.stats.categorical]
-        return FieldKeys(np.array([*numeric_keys, *categorical_keys]), len(numeric_keys), self.model.shape.dim)
+        other_keys = self.keys_of([*self.stats.categorical, *self.stats.further])
+        return FieldKeys(np.array([*numeric_keys, *other_keys]), len(numeric_keys), self.model.shape.dim)
 
     def table_keys(self, old_stats: Statistics) -> Keys:
         """Return a key for each row of the id table."""
@@ -104,6 +108,7 @@ class WarmStart:
         for encoder in new.encoders():
             self._carry_encoder(encoder)
         _carry_id_table(self._old, new)
+        _carry_embedders(self._old, new)
         _carry_numeric_terms(self._old, new)
         _carry_backbone(self._old, new)
 
@@ -169,6 +174,14 @@ def _carry_id_table(old: KeyedModel, new: KeyedModel) -> None:
     if old.model.embeddings is None or new.model.embeddings is None:
         return
     carry_rows(old.model.embeddings, new.model.embeddings, old.table_keys(old.stats), new.table_keys(old.stats))
+
+
+def _carry_embedders(old: KeyedModel, new: KeyedModel) -> None:
+    for kind in further_kinds(new.stats):
+        if kind in old.stats.kinds:
+            old_keys = old.keys_of(old.stats.of_kind(kind))
+            new_keys = new.keys_of(new.stats.of_kind(kind))
+            new.model.embedders[kind.block].continue_from(old.model.embedders[kind.block], old_keys, new_keys)
 
 
 def _carry_numeric_terms(old: KeyedModel, new: KeyedModel) -> None:

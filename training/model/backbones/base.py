@@ -10,16 +10,20 @@ from training.model.field_axes import Axes, FieldKeys, cannot_change_fields
 
 @dataclass(frozen=True)
 class FieldShape:
-    """The sizes that a backbone is built for. Its input is (batch, fields, dim), with the numeric fields first."""
+    """The sizes that a backbone is built for.
+
+    Its input is (batch, fields, dim): the numeric fields, then the categorical ones, and then any further ones.
+    """
 
     numeric: int
     categorical: int
     dim: int
     outputs: int = 1  # the features that the tasks' heads need, in all; a binary task needs one
+    further: int = 0  # the fields of all other kinds
 
     @property
     def fields(self) -> int:
-        return self.numeric + self.categorical
+        return self.numeric + self.categorical + self.further
 
     @property
     def flat(self) -> int:
