@@ -40,7 +40,7 @@ def tolerance(field: NumericField, view: str, raw: Values, expected: Values) -> 
 
 
 def agrees(field: NumericField | None, view: str, raw: Values, logged: Values, expected: Values) -> NDArray[np.bool_]:
-    """Tell for each row whether the logged value is right. `field` is None for a categorical field.
+    """Tell for each row whether the logged value is right. `field` is None for ids and hashes.
 
     Every test is for agreement rather than for a difference, so that a NaN or an infinity cannot pass for a number.
     """

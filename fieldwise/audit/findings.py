@@ -16,7 +16,7 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """Some wrong rows, column by column. The values are numbers, or text for categories and ids of statistics."""
+    """Some wrong rows, column by column. Values that are not single numbers are given as text."""
 
     keys: list[str]
     raw: list[Any]  # what the expected values were computed from

@@ -9,7 +9,7 @@ from fieldwise.config.settings import AuditSettings
 from fieldwise.data.kinds.numeric.views import RAW
 from fieldwise.errors import InputError
 from fieldwise.stats.statistics import Statistics
-from fieldwise.stats.views import SCORE, STATS_ID, VIEWS, view_fields
+from fieldwise.stats.views import SCORE, STATS_ID, view_fields
 
 ColumnsByView = dict[str, dict[str, str]]  # by view, and then by field
 
@@ -72,10 +72,17 @@ class LogColumns:
             checks.append(Check(STATS_ID, STATS_ID))
         return checks
 
+    def further_views(self, stats: Statistics) -> dict[Check, str]:
+        """Return the column of each logged view of a field that is neither numeric nor categorical."""
+        columns = {}
+        for view, by_field in self.views.items():
+            columns.update({Check(name, view): column for name, column in by_field.items() if name in stats.further})
+        return columns
+
     def numeric_columns(self, stats: Statistics) -> list[str]:
         columns = [column for name, column in self.raw.items() if stats.kind_of(name).reads_numbers]
         for by_field in self.views.values():
-            columns.extend(by_field.values())
+            columns.extend(column for name, column in by_field.items() if name not in stats.further)
         columns.extend(self.stand_ins.values())
         if self.score:
             columns.append(self.score)
@@ -83,7 +90,7 @@ class LogColumns:
 
     def all_columns(self, stats: Statistics) -> list[str]:
         """List every column that the audit reads. A name may occur twice."""
-        columns = [*self.key, *self.raw.values(), *self.numeric_columns(stats)]
+        columns = [*self.key, *self.raw.values(), *self.numeric_columns(stats), *self.further_views(stats).values()]
         if self.stats_id:
             columns.append(self.stats_id)
         return columns
@@ -91,7 +98,8 @@ class LogColumns:
 
 def _optional_columns(stats: Statistics) -> dict[Check, str]:
     """Return the default name of every column that a log may hold beside its key and its raw values."""
-    columns = {Check(name, view): field.name for (name, view), field in view_fields(stats, VIEWS).items()}
+    views = {view for kind in stats.kinds for view in kind.views}
+    columns = {Check(name, view): field.name for (name, view), field in view_fields(stats, views).items()}
     columns[Check(SCORE, SCORE)] = SCORE
     columns[Check(STATS_ID, STATS_ID)] = STATS_ID
     return columns
@@ -136,12 +144,16 @@ def _logged_views(possible: ColumnsByView, present: Collection[str], omits_nulls
 
 
 def _stand_ins(stats: Statistics, raw: Mapping[str, str], views: ColumnsByView) -> dict[str, str]:
-    """Find the inputs and ids from which a raw value that is not logged can be recovered. A hash cannot be undone."""
+    """Find the inputs and ids from which a raw value that is not logged can be recovered.
+
+    A hash cannot be undone, and neither can the transform of a further kind of field.
+    """
     model_inputs: dict[str, str] = {}
     for kind in stats.kinds:
         model_inputs.update(views.get(kind.block_view, {}))
     hashed = {name for name, vocabulary in stats.categorical.items() if vocabulary.buckets}
-    return {name: column for name, column in model_inputs.items() if name not in raw and name not in hashed}
+    excluded = {*raw, *hashed, *stats.further}
+    return {name: column for name, column in model_inputs.items() if name not in excluded}
 
 
 def _checkable_views(views: ColumnsByView, raw: Mapping[str, str]) -> ColumnsByView:

@@ -2,6 +2,8 @@
 
 A digest is one number for each row, and finds the rows that differ. A packed row holds all the values, and finds the
 fields that differ. Both cover only the fields that they are given, which may be fewer than the model has.
+
+A numeric field is compared as a number, and a field of any other kind as the token that its kind makes of it.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 
 from fieldwise.audit.agreement import Values
 from fieldwise.audit.tally import RowNumbers, Tally, ViewValues
+from fieldwise.data.categories import Tokens
 from fieldwise.data.columns import Column, column_names
 from fieldwise.data.hashing import hash_tokens
 from fieldwise.data.kinds.numeric.views import RAW, numeric_view, raw_numbers
@@ -41,13 +44,13 @@ def digest_rows(stats: Statistics, raw: Mapping[str, Column], rows: int) -> NDAr
 
 
 def pack_rows(stats: Statistics, raw: Mapping[str, Column]) -> Column:
-    """Return each row as bytes: a float64 for every field, and then each category's token after a separator."""
+    """Return each row as bytes: a float64 for every field, and then each token after a separator."""
     numbers = np.array(list(_as_numbers(stats, raw)), np.float64).T.copy()
     row_type = pa.binary(numbers[0].nbytes)
     parts = [pa.Array.from_buffers(row_type, len(numbers), [None, pa.py_buffer(numbers)]).cast(pa.binary())]
     for name in _in_model_order(stats, column_names(raw)):
-        if name in stats.categorical:
-            tokens, indices = stats.categorical[name].comparable(raw[name])
+        if name not in stats.numeric:
+            tokens, indices = _as_tokens(stats, name, raw[name])
             parts.append(tokens.take(indices).cast(pa.binary()))
     return pc.binary_join_element_wise(*parts, _SEPARATOR)
 
@@ -78,13 +81,17 @@ def _in_model_order(stats: Statistics, fields: Collection[str]) -> list[str]:
     return [name for name in stats.fields if name in wanted]
 
 
+def _as_tokens(stats: Statistics, name: str, column: Column) -> Tokens:
+    return stats.kind_of(name).comparable(stats.fitted[name], column)
+
+
 def _as_numbers(stats: Statistics, raw: Mapping[str, Column]) -> Iterator[Values]:
-    """Yield each field's column as numbers, with NaN for missing. A category becomes a hash of its token."""
+    """Yield each field's column as numbers, with NaN for missing. A token becomes its hash."""
     for name in _in_model_order(stats, column_names(raw)):
         if name in stats.numeric:
             yield raw_numbers(stats[name], raw[name])
         else:
-            tokens, indices = stats.categorical[name].comparable(raw[name])
+            tokens, indices = _as_tokens(stats, name, raw[name])
             hashes = hash_tokens(tokens, name)
             yield np.where(hashes == 0, np.nan, hashes >> _DROPPED_HASH_BITS)[indices]
 
@@ -96,7 +103,7 @@ class _UnpackedRows:
         self._stats = stats
         self._rows: list[bytes] = packed.to_pylist()
         self._tokens_start = BYTES_PER_FIELD * len(names)
-        self._categorical = [name for name in names if name in stats.categorical]
+        self._with_tokens = [name for name in names if name not in stats.numeric]
         flat = np.frombuffer(b"".join(row[: self._tokens_start] for row in self._rows))
         by_field = flat.reshape(len(packed), -1).T.copy()
         self.numbers: dict[str, Values] = dict(zip(names, by_field, strict=True))
@@ -110,6 +117,6 @@ class _UnpackedRows:
         }
 
     def tokens(self, name: str, rows: RowNumbers) -> list[str]:
-        index = self._categorical.index(name)
+        index = self._with_tokens.index(name)
         start = self._tokens_start + len(_SEPARATOR)
         return [self._rows[row][start:].split(_SEPARATOR)[index].decode() for row in rows]

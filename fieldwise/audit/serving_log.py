@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fieldwise.audit.agreement import Values
+from fieldwise.audit.findings import Check
 from fieldwise.audit.log_columns import LogColumns
 from fieldwise.audit.tally import Tally, ViewValues
 from fieldwise.data.categories import to_text
@@ -15,8 +16,10 @@ from fieldwise.data.kinds.categorical.kind import ID
 from fieldwise.data.kinds.categorical.vocabulary import FIRST_ID, MISSING_ID
 from fieldwise.data.kinds.numeric.rule import SHORT_FLOATS
 from fieldwise.data.kinds.numeric.views import numeric_view
+from fieldwise.data.kinds.row_texts import row_texts
 from fieldwise.data.numbers import to_numbers
 from fieldwise.data.times import parse_times
+from fieldwise.errors import InputError
 from fieldwise.serving.scorer import Scorer
 from fieldwise.stats.statistics import Statistics
 from fieldwise.stats.views import SCORE, STATS_ID
@@ -47,6 +50,9 @@ def check_block(
     is_wrong = np.zeros(len(keys), bool)
     for values in _view_values(stats, columns, block, raw):
         is_wrong |= tally.compare(values, keys)
+    for check, column in columns.further_views(stats).items():
+        logged_view = _read_view(block[column], column, stats.kind_of(check.field).views[check.view])
+        is_wrong |= _check_further_view(tally, check, keys, raw[check.field], logged_view)
 
     if columns.stats_id:
         logged_ids = to_text(block[columns.stats_id], columns.stats_id).to_numpy(zero_copy_only=False)
@@ -64,12 +70,16 @@ def check_block(
 
 
 def _view_values(stats: Statistics, columns: LogColumns, block: Block, raw: Block) -> Iterator[ViewValues]:
-    """Yield each logged view, beside what the `raw` columns should have given."""
+    """Yield each logged view of the numeric and the categorical fields, beside what the `raw` columns give."""
     numeric = {name: field for name, field in stats.numeric.items() if name in raw}
     categorical = {name: vocabulary for name, vocabulary in stats.categorical.items() if name in raw}
     numbers = {name: field.rule.missing.raw_numbers(raw[name], columns.raw[name]) for name, field in numeric.items()}
     for view, column_of in columns.views.items():
-        logged = {name: to_numbers(block[column], column) for name, column in column_of.items()}
+        logged = {
+            name: to_numbers(block[column], column) for name, column in column_of.items() if name not in stats.further
+        }
+        if not logged:
+            continue
         if view == ID:
             yield ViewValues(
                 view=view,
@@ -80,6 +90,30 @@ def _view_values(stats: Statistics, columns: LogColumns, block: Block, raw: Bloc
         else:
             expected = {name: numeric_view(field, view, numbers[name]) for name, field in numeric.items()}
             yield ViewValues(view, numbers, logged, expected)
+
+
+def _read_view(column: Column, name: str, view_type: pa.DataType) -> Column:
+    """Convert a logged column to the type of its view."""
+    if column.null_count == len(column):  # a file may give such a column any type
+        return pa.nulls(len(column), view_type)
+    try:
+        return column.cast(view_type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        raise InputError(
+            f"Column {name!r} holds {column.type}, which cannot be read as {view_type}. Log it with that type, or set "
+            "it to null under `audit.rename`."
+        ) from None
+
+
+def _check_further_view(tally: Tally, check: Check, keys: Column, raw: Column, logged: Column) -> NDArray[np.bool_]:
+    """Count the mismatches in one view of a field of a further kind, and tell for each row whether it has one."""
+    kind = tally.stats.kind_of(check.field)
+    field = tally.stats.fitted[check.field]
+    expected = kind.view(field, check.view, raw)
+    is_wrong = ~kind.view_agrees(field, check.view, logged, expected)
+    raw_texts = row_texts(kind.in_one_type(field, raw))
+    tally.record_check(check, keys, is_wrong, raw_texts, row_texts(logged), row_texts(expected))
+    return is_wrong
 
 
 def _scores_agree(logged: Values, expected: Values, tolerance: float) -> NDArray[np.bool_]:

@@ -42,7 +42,7 @@ class Tally:
     def compare(self, values: ViewValues, keys: Column, tokens_of: TokenLookup | None = None) -> NDArray[np.bool_]:
         """Count the mismatches of every logged field, and tell for each row whether it has any.
 
-        If categories are given as hashes, `tokens_of` supplies their text for the evidence.
+        If tokens are given as hashes, `tokens_of` supplies their text for the evidence.
         """
         is_wrong = np.zeros(len(keys), bool)
         for name, logged in values.logged.items():
@@ -65,11 +65,17 @@ class Tally:
 
     def record(self, name: str, keys: Column, is_wrong: NDArray[np.bool_], logged: Values, expected: Values) -> None:
         """Count a check that belongs to no field, such as the score's, whose wrong rows the caller has found."""
+        self.record_check(Check(name, name), keys, is_wrong, raw=expected, logged=logged, expected=expected)
+
+    def record_check(
+        self, check: Check, keys: Column, is_wrong: NDArray[np.bool_], raw: Values, logged: Values, expected: Values
+    ) -> None:
+        """Count any check whose wrong rows the caller has found. Unlike `compare`, this looks for no swapped field."""
         wrong_rows = np.flatnonzero(is_wrong)
-        finding = self._count(Check(name, name), wrong_rows, logged, expected)
+        finding = self._count(check, wrong_rows, logged, expected)
         if _wants_evidence(finding, wrong_rows):
-            rows = _choose_evidence_rows(wrong_rows, expected)
-            finding.add_evidence(_evidence(keys, rows, expected, logged, expected))
+            rows = _choose_evidence_rows(wrong_rows, raw)
+            finding.add_evidence(_evidence(keys, rows, raw, logged, expected))
 
     def _count(self, check: Check, wrong_rows: RowNumbers, logged: Values, expected: Values) -> Finding:
         finding = self.findings.setdefault(check, Finding())
@@ -119,8 +125,8 @@ def _find_twin(stats: Statistics, name: str, values: ViewValues, rows: RowNumber
     view = values.view
     numeric = stats.numeric.get(name)
     logged = values.logged[name][rows]
-    is_numeric = numeric is not None
-    others = [other for other in values.expected if other != name and (other in stats.numeric) == is_numeric]
+    same_kind = stats.of_kind(stats.kind_of(name))
+    others = [other for other in values.expected if other != name and other in same_kind]
     has_many_rows = len(rows) >= MIN_TWIN_ROWS and len(np.unique(logged)) > 1
     has_long_fraction = (logged[np.isfinite(logged)] % _SHORT_FRACTION).any()
     if not others or not (has_many_rows or has_long_fraction):

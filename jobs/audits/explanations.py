@@ -10,7 +10,6 @@ from fieldwise.audit.causes.cause import STALE, Cause
 from fieldwise.audit.findings import Check, Evidence, Findings
 from fieldwise.audit.log_results import CheckResult, Example, ExampleValue, FailedCheck, Fault, TransformExample
 from fieldwise.config.run_config import Config
-from fieldwise.data.kinds.categorical.kind import ID
 from fieldwise.data.kinds.numeric.views import RAW
 from fieldwise.errors import InputError
 from fieldwise.stats.statistics import Statistics
@@ -24,8 +23,6 @@ _FAULT_DESCRIPTIONS: dict[Fault, str] = {
     "stale": "stale statistics",
     "score": "a wrong score from right inputs",
 }
-# A right value in any of these views shows that the model got the right input.
-_INPUT_VIEWS = ("input", "z", ID)
 
 
 def explain_findings(config: Config, stats: Statistics, findings: Findings) -> list[CheckResult]:
@@ -74,6 +71,11 @@ def _is_transform(check: Check) -> bool:
     return check.view not in (RAW, SCORE, STATS_ID)
 
 
+def _shows_input(stats: Statistics, check: Check) -> bool:
+    """Whether a right value in this check shows that the model got the right input."""
+    return _is_transform(check) and check.view in ("z", stats.kind_of(check.field).block_view)
+
+
 def _fault(check: Check, cause: Cause) -> Fault:
     if check.view == RAW:
         return "raw"
@@ -99,7 +101,7 @@ def _describe_fault(stats: Statistics, findings: Findings, field: str, fault: Fa
         if raw_finding and raw_finding.evidence:
             return "a column does not follow from the logged raw value"
     if fault == "score":
-        fields_with_inputs = {check.field for check in findings if check.view in _INPUT_VIEWS}
+        fields_with_inputs = {check.field for check in findings if _shows_input(stats, check)}
         if not fields_with_inputs.issuperset(stats.fields):
             return "a wrong score for the logged raw values; the log lacks the inputs that would tell why"
     return _FAULT_DESCRIPTIONS[fault]

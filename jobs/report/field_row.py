@@ -13,7 +13,7 @@ class FieldRow:
     kind: str  # shown as its note, unless it is odd
     oddity: str | None  # why a user should look at the field
     effect: float | None  # how far the field alone moves the log odds
-    missing: float  # as a share of the train rows
+    missing: float | None  # as a share of the train rows
     charts: list[Chart]
     mean: float | None = None
     std: float | None = None

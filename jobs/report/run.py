@@ -51,8 +51,15 @@ def describe_fields(insight: Insight, failed: Collection[str]) -> list[FieldRow]
     encodings = insight.encodings()
     rows = [numeric_row(field, encodings.get(name), effects.get(name)) for name, field in insight.stats.numeric.items()]
     rows += [categorical_row(field, effects.get(name)) for name, field in insight.stats.categorical.items()]
+    rows += [_unexamined_row(name, insight.stats.kind_of(name).name) for name in insight.stats.further]
     rows = [replace(row, oddity="failed the audit") if row.name in failed else row for row in rows]
     return sorted(rows, key=lambda row: (row.name not in failed, not row.oddity, -(row.effect or 0)))
+
+
+def _unexamined_row(name: str, kind: str) -> FieldRow:
+    """List a field of a kind for which the report has no figures and no charts, and say so."""
+    note = f"{kind}; the report does not examine this kind"
+    return FieldRow(name=name, kind=note, oddity=None, effect=None, missing=None, charts=[])
 
 
 def _metrics_rows(split_metrics: SplitMetrics) -> list[_MetricsRow]:

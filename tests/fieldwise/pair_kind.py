@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from fieldwise.data.columns import take_columns
 from fieldwise.data.kinds.base import Distribution, FieldKind, FittedField, PlannedField, Probes, Tally
 from fieldwise.stats.drift_measures import share_change
 from fieldwise.stats.summary import Summary
 from fieldwise.store.records import Record
+from training.model.embedders.base import Embedder
+from training.model.field_axes import carry_rows
 
 PAIRS = pa.list_(pa.float64())
 
@@ -94,7 +97,7 @@ class PairKind(FieldKind):
         graph.cast(graph.node("Sub", self.name, means), "float32", output=self.block)
 
     def in_one_type(self, field, column):
-        return pa.array(read_pairs(column).tolist(), PAIRS)
+        return pa.array(column.to_pylist(), PAIRS)
 
     def view(self, field, view, column):
         return pa.array(list(field.transform(column)), self.views[view], from_pandas=True)
@@ -112,3 +115,18 @@ class PairKind(FieldKind):
         old = field.summaries[0]
         change = share_change(old.missing, old.count + old.missing, new.missing, new.count + new.missing)
         return {"missing_change": change}
+
+
+class PairEmbedder(Embedder):
+    """Each field has a linear map of its own, and a missing number counts as the mean."""
+
+    def __init__(self, fields, dim):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(len(fields), 2, dim))
+
+    def forward(self, block):
+        pairs = torch.where(block.isnan(), 0, block).tanh().unflatten(1, (-1, 2))
+        return (pairs[..., None] * self.weight).sum(dim=2)
+
+    def continue_from(self, old, old_keys, keys):
+        carry_rows(old.weight, self.weight, old_keys, keys)

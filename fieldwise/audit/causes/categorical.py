@@ -14,13 +14,26 @@ from fieldwise.audit.causes.cause import (
     OtherStatistics,
     shift_cause,
 )
+from fieldwise.audit.findings import Check, Evidence
 from fieldwise.data.kinds.categorical.vocabulary import MISSING_ID, UNSEEN_ID
+from fieldwise.data.kinds.numeric.views import RAW
+from fieldwise.stats.statistics import Statistics
 
 _FILLED = Cause("filled", "missing filled with a category")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,40}")
 
 
-def token_cause(logged: list[str], expected: list[str]) -> Cause | None:
+def categorical_cause(
+    stats: Statistics, check: Check, evidence: Evidence, other_statistics: OtherStatistics
+) -> Cause | None:
+    if check.view == RAW:
+        return _token_cause(evidence.logged, evidence.expected)
+    logged = np.array(evidence.logged, np.float64)
+    expected = np.array(evidence.expected, np.float64)
+    return _id_cause(check.field, evidence.raw, logged, expected, other_statistics)
+
+
+def _token_cause(logged: list[str], expected: list[str]) -> Cause | None:
     """Explain raw tokens that differ from the offline table's. An empty token is missing."""
     if not any(logged):
         return LOST
@@ -38,7 +51,7 @@ def token_cause(logged: list[str], expected: list[str]) -> Cause | None:
     return None
 
 
-def id_cause(
+def _id_cause(
     name: str, tokens: list[str], logged: Values, expected: Values, other_statistics: OtherStatistics
 ) -> Cause | None:
     """Explain ids that do not follow from the logged `tokens`."""

@@ -15,9 +15,11 @@ from fieldwise.audit.causes.cause import (
     OtherStatistics,
     shift_cause,
 )
+from fieldwise.audit.findings import Check, Evidence
 from fieldwise.data.kinds.numeric.field import NumericField
 from fieldwise.data.kinds.numeric.rule import MissingRule
 from fieldwise.data.kinds.numeric.views import RAW, numeric_view
+from fieldwise.stats.statistics import Statistics
 
 # What it means if a column holds one of these views in place of the other.
 _MISTAKEN_VIEWS = {"z": "the z-score, not the input", "input": "centred, but not standardised"}
@@ -26,6 +28,15 @@ _LEAST_UNIT_CHANGE = 0.01
 _LEAST_FACTOR = 1e-12
 # How closely values must follow an explanation for which `agrees` has no tolerance.
 _RELATIVE_TOLERANCE = 1e-5
+
+
+def numeric_cause(
+    stats: Statistics, check: Check, evidence: Evidence, other_statistics: OtherStatistics
+) -> Cause | None:
+    raw = np.array(evidence.raw, np.float64)
+    logged = np.array(evidence.logged, np.float64)
+    expected = np.array(evidence.expected, np.float64)
+    return NumericMismatch(stats[check.field], check.view, raw, logged, expected).cause(other_statistics)
 
 
 class _Moments(NamedTuple):

@@ -7,7 +7,8 @@ A field passes through three objects, and each kind has a class for each:
     FieldRule      the part of those that turns a column into model input
 
 The kind itself, a `FieldKind`, creates and loads its fields. It also supplies all else that differs between kinds:
-serving, the ONNX graph, views, probes and drift.
+serving, the ONNX graph, views, probes and drift. The model's part for a kind needs torch, so it is in
+`training.model.embedders`.
 """
 
 from abc import ABC, abstractmethod
@@ -21,8 +22,10 @@ from numpy.typing import NDArray
 
 from fieldwise.config.settings import StatisticsSettings
 from fieldwise.data.blocks import BlockDtype
+from fieldwise.data.categories import Tokens
 from fieldwise.data.columns import Column, Rows
 from fieldwise.data.kinds.graph_builder import GraphBuilder, GraphDtype
+from fieldwise.data.kinds.row_texts import row_texts
 from fieldwise.stats.drift_measures import FieldSample, Measure
 from fieldwise.stats.summary import Summary
 from fieldwise.store.records import Record
@@ -41,7 +44,10 @@ class FieldRule(Protocol):
         """The number of columns that the field takes up, in its block and in the graph's input."""
 
     def transform(self, column: Column) -> NDArray[Any]:
-        """Return an array of the shape (rows, width), or (rows,) if the width is 1."""
+        """Return an array of the shape (rows, width), or (rows,) if the width is 1.
+
+        A column of nothing but nulls may have the type of text, whatever the field's usual type is.
+        """
 
 
 class FittedField(ABC):
@@ -222,6 +228,22 @@ class FieldKind[F: FittedField](ABC):
     @abstractmethod
     def distribution(self, field: F) -> Distribution:
         """Return the field's distribution in the train rows, from which synthetic rows are drawn."""
+
+    def comparable(self, field: F, column: Column) -> Tokens:
+        """Return raw values as tokens, by which a serving log is compared with the offline table.
+
+        Equal values must give equal tokens, and a missing value the empty one. The default is exact, but loops over the
+        rows in Python. Numeric fields are compared as numbers instead.
+        """
+        texts = row_texts(self.in_one_type(field, column))
+        return pa.array(texts, pa.large_string()), np.arange(len(texts))
+
+    def view_agrees(self, field: F, view: str, logged: Column, expected: Column) -> NDArray[np.bool_]:
+        """Tell for each row whether a logged view is right. Both columns have the view's type.
+
+        The default allows no rounding error. Numeric and categorical fields are judged by `fieldwise.audit.agreement`.
+        """
+        return np.asarray(row_texts(logged) == row_texts(expected))
 
     def drift_reader(self, field: F, sample: FieldSample | None) -> F:
         """Return the field to pass to `drift_values`, if the sample tells more about new rows than the field does."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fieldwise.data.blocks import IDS
+from fieldwise.data.categories import Tokens
 from fieldwise.data.columns import Column
 from fieldwise.data.kinds.base import Distribution, FieldKind, PlanOptions, Probes
 from fieldwise.data.kinds.categorical.drift import categorical_drift, drift_vocabulary
@@ -84,6 +85,9 @@ class CategoricalKind(FieldKind[Vocabulary]):
 
     def distribution(self, field: Vocabulary) -> Distribution:
         return categorical_distribution(field)
+
+    def comparable(self, field: Vocabulary, column: Column) -> Tokens:
+        return field.comparable(column)
 
     def drift_reader(self, field: Vocabulary, sample: FieldSample | None) -> Vocabulary:
         return drift_vocabulary(field, sample)
