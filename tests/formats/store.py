@@ -19,7 +19,7 @@ from fieldwise.config.settings import ModelSettings
 from fieldwise.store.layout import relative
 from tests.dirty import shaken
 from tests.helpers import run_job, write_config
-from tests.jobs.test_daily import day_of_clicks
+from tests.jobs.week import day_of_clicks
 from training.data.readers import load_reader
 from training.engines import start_engine
 from training.export.reference import predictions
