@@ -2,13 +2,24 @@
 
 from typing import Any, Literal
 
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.data.tasks import BinaryTask, SplitMetrics
+from fieldwise.data.tasks import BinaryTask, Metric, SplitMetrics
+from fieldwise.data.tasks.metrics import AUC
 from fieldwise.store.manifests import Manifest
 from fieldwise.store.records import Record
 
 # The `name` of an encoder or a backbone, and the value of each of its options.
 PartOptions = dict[str, Any]
+
+# The JSON keys of a `Validation` whose metric is AUC, by field.
+_KEYS_FOR_AUC = {
+    "epoch": "epoch",
+    "train_loss": "train_logloss",
+    "valid_value": "valid_auc",
+    "valid_loss": "valid_logloss",
+}
 
 
 class ResolvedModel(Record):
@@ -48,9 +59,29 @@ class Validation(Record):
     """One point of a run's learning curve."""
 
     epoch: int | float  # a whole number at the end of an epoch; 1.5 is the middle of the second
-    train_logloss: float  # since the previous validation
-    valid_auc: float
-    valid_logloss: float
+    train_loss: float = Field(validation_alias="train_logloss")  # since the previous validation, summed over the tasks
+    valid_value: float = Field(validation_alias="valid_auc")  # of `metric`
+    valid_loss: float = Field(validation_alias="valid_logloss")  # the main task's
+    metric: Metric = AUC  # the main task's main metric
+
+    @model_serializer(mode="wrap")
+    def _with_keys_for_auc(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        document: dict[str, Any] = serialize(self)
+        if self.metric != AUC:
+            return document
+        return {key: document[field] for field, key in _KEYS_FOR_AUC.items()}
+
+    @property
+    def train_logloss(self) -> float:  # TRANSITIONAL
+        return self.train_loss
+
+    @property
+    def valid_auc(self) -> float:  # TRANSITIONAL
+        return self.valid_value
+
+    @property
+    def valid_logloss(self) -> float:  # TRANSITIONAL
+        return self.valid_loss
 
 
 class TrainingSpeed(Record):
@@ -84,7 +115,7 @@ class ModelManifest(Manifest):
 
     stats_id: str
     shards: str  # relative to `output`, if they lie within it
-    task_kind: str = BinaryTask.kind  # format 1 does not record it
+    task_kinds: list[str] = [BinaryTask.kind]  # one for each head; format 1 does not record them
     model: ResolvedModel
     probe_logits: list[float]  # for a few synthetic rows; a loaded model must give the same
     train: TrainSettings

@@ -1,14 +1,16 @@
 """One training run as a stage: what decides it, and each rank's work from the start to the stored model."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
+
+from pydantic import TypeAdapter
 
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.data.tasks import BinaryTask
+from fieldwise.data.tasks import DEFAULT_TASKS, TASKS, Task
 from fieldwise.shards.table import Shards
 from fieldwise.store import layout, storage
 from fieldwise.store.layout import ResultKind
@@ -38,6 +40,16 @@ class Parent(Record):
     refreshed: bool  # whether its weights are meant to meet new statistics
 
 
+class TaskPlan(Record):
+    """A `Task` in the form that is sent to another process."""
+
+    kind: str
+    options: dict[str, Any]  # the values of its fields
+
+    def to_task(self) -> Task:
+        return TypeAdapter(TASKS[self.kind]).validate_python(self.options)
+
+
 class RunPlan(Record):
     """A `Run` in the form that is sent to another process."""
 
@@ -46,7 +58,7 @@ class RunPlan(Record):
     model: ModelSettings
     train: TrainSettings
     parent: Parent | None
-    task_kind: str
+    tasks: list[TaskPlan]
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,7 @@ class Run:
     model: ModelSettings
     train: TrainSettings
     parent: Parent | None = None
-    task_kind: str = BinaryTask.kind  # of the task whose labels the shards hold
+    tasks: Sequence[Task] = DEFAULT_TASKS  # those whose labels the shards hold, the main one first
 
     def to_plan(self) -> RunPlan:
         return RunPlan(
@@ -67,19 +79,20 @@ class Run:
             model=self.model,
             train=self.train,
             parent=self.parent,
-            task_kind=self.task_kind,
+            tasks=[TaskPlan(kind=task.kind, options=asdict(task)) for task in self.tasks],
         )
 
     @classmethod
     def from_plan(cls, plan: RunPlan) -> Self:
-        return cls(plan.output, Shards.open(plan.shards), plan.model, plan.train, plan.parent, plan.task_kind)
+        tasks = tuple(task.to_task() for task in plan.tasks)
+        return cls(plan.output, Shards.open(plan.shards), plan.model, plan.train, plan.parent, tasks)
 
     def stage(self, kind: ResultKind = layout.MODELS) -> Stage:
         return Stage(self.output, kind, *self._key_inputs)
 
     @cached_property
     def _key_inputs(self) -> list[object]:
-        """The task is not among them, because the shards' id covers it."""
+        """The tasks are not among them, because the shards' id covers them."""
         train = self.train.model_dump(exclude=set(_NOT_IN_KEY))
         for key in _IN_KEY_ONLY_IF_SET:
             if train[key] is None:
@@ -94,7 +107,7 @@ class Run:
         checkpoint = layout.checkpoint_file(self.output, stage.key)
         npz_checkpoint = layout.npz_checkpoint_file(self.output, stage.key)
         curves = layout.curves_folder(self.output, self._curves_name(), stage.key)
-        trainer = Trainer(self.shards, self.train, engine, load_reader(self.train.reader), curves, self.task_kind)
+        trainer = Trainer(self.shards, self.train, engine, load_reader(self.train.reader), curves, self.tasks)
         yield trainer, trainer.fit(self.model, checkpoint, prepare, older_checkpoint=npz_checkpoint)
         if engine.rank == 0:
             storage.remove(npz_checkpoint)
@@ -160,7 +173,7 @@ def _store(run: Run, trained: Trained, warm_start: WarmStartReport | None) -> No
         manifest = ModelManifest(
             stats_id=shards.stats_id,
             shards=layout.relative(run.output, shards.table),
-            task_kind=run.task_kind,
+            task_kinds=[task.kind for task in run.tasks],
             model=resolve_model(run.model).model_copy(update={"dim": model.shape.dim}),
             probe_logits=probe_logits(model, shards.statistics),
             train=run.train,

@@ -45,8 +45,8 @@ class StoredModel:
 
     def load(self) -> ClickModel:
         """Build the model with its stored weights, in evaluation mode."""
-        head = HEADS[self.manifest.task_kind]()
-        model = ClickModel(self.statistics, self.manifest.model.to_settings(), [head])
+        heads = [HEADS[kind]() for kind in self.manifest.task_kinds]
+        model = ClickModel(self.statistics, self.manifest.model.to_settings(), heads)
         model.load_state_dict(load_tensors(self._weights_file()))
         return model.eval()
 

@@ -111,8 +111,16 @@ class Shards:
     def weight(self, split: str) -> float:
         return sum(file.weight for file in self._files_of(split))
 
-    def positive_weight(self, split: str) -> float:
-        return sum(file.positive_weight for file in self._files_of(split))
+    def positive_weight(self, split: str, task_index: int = 0) -> float:
+        """Return sum(weight * label). The manifest has it for the main task, and for any other the rows are read."""
+        if task_index == 0:
+            return sum(file.positive_weight for file in self._files_of(split))
+        total = 0.0
+        for group in self.row_groups(split):
+            floats = read_row_group(group).view(np.float32)
+            labels = floats[:, self.layout.labels][:, task_index].astype(np.float64)
+            total += float(labels @ floats[:, self.layout.weight])
+        return total
 
     def row_groups(self, split: str) -> list[RowGroup]:
         """List a split's row groups in order, each with the full location of its file."""

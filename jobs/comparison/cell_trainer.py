@@ -33,8 +33,8 @@ class CellTrainer:
 
     def run_of(self, cell: Cell) -> Run:
         plan = self._plan
-        task_kind = plan.datasets[cell.dataset].task.kind
-        return Run(self._output, self._shards[cell.dataset], plan.model(cell), plan.train(cell), task_kind=task_kind)
+        tasks = plan.datasets[cell.dataset].tasks
+        return Run(self._output, self._shards[cell.dataset], plan.model(cell), plan.train(cell), tasks=tasks)
 
     def train(self, cells: Sequence[Cell], noun: str) -> dict[Cell, Outcome]:
         """Return the outcome of every cell. `noun` is what the log calls one of them."""

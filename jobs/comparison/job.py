@@ -4,6 +4,7 @@ from functools import partial
 
 from fieldwise.config.run_config import Config
 from fieldwise.data.name_patterns import per_field
+from fieldwise.data.tasks.metrics import AUC
 from fieldwise.errors import InputError
 from fieldwise.shards.table import Shards
 from fieldwise.store import layout, storage
@@ -66,8 +67,11 @@ def _shards_by_dataset(workspace: Workspace, plan: Plan, shards_path: str | None
 
 
 def _check_dataset(name: str, config: Config, shards: Shards) -> None:
+    metric = config.task.main_metric
+    if metric != AUC:
+        raise InputError(f"`compare` ranks by AUC, but the dataset {name!r} is measured by {metric.title}.")
     check_gate(shards, config)
-    check_trainable(shards)
+    check_trainable(shards, config.tasks)
     numeric_fields = shards.statistics.numeric
     with_fixed_encoder = per_field(config.model.field_encoders, numeric_fields, "model.field_encoders")
     if len(with_fixed_encoder) == len(numeric_fields):

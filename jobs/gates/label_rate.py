@@ -6,24 +6,29 @@ from datetime import date
 
 from fieldwise.config.run_config import Config
 from fieldwise.gates.label_rates import RateCheck, check_days, check_table
+from fieldwise.gates.names import Gate
 from fieldwise.gates.rate_forecast import LabelCount
 from fieldwise.stats.statistics import Statistics
 from fieldwise.store import layout
 from fieldwise.store.stages import Stage
 from fieldwise.store.verdicts import Verdict
-from jobs.gates.verdicts import Gate, GateResult, ensure_verdict
+from jobs.gates.verdicts import GateResult, ensure_verdict
 
 
 def judge_day_rates(
     config: Config, new: Mapping[date, LabelCount], trusted: Mapping[date, LabelCount]
 ) -> list[GateResult]:
     """Hold each new day to the rate that the trusted days suggest. There is no verdict if no day can be checked."""
+    if Gate.LABEL_RATE not in config.task.label_gates:
+        return []
     checks = check_days(new, trusted, config.gates.label_rate_factor)
     return [_ensure_verdict(config.output, checks)] if checks else []
 
 
 def judge_table_rate(config: Config, new: Statistics, current: Statistics) -> list[GateResult]:
     """Hold all train rows to the current model's rate. There is no verdict if that is unknown, or nothing is new."""
+    if Gate.LABEL_RATE not in config.task.label_gates:
+        return []
     if new.id == current.id or new.positives is None or current.positives is None:
         return []
     new_count = LabelCount(new.rows, new.positives)

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Sequence
 
-from jobs.gates.verdicts import Gate, GateResult, failures, refusal
+from fieldwise.gates.names import Gate
+from jobs.gates.verdicts import GateResult, failures, refusal
 
 NEW_DATA_GATES = (Gate.LABEL_RATE, Gate.DRIFT)
 MAX_DAYS_IN_AN_ERROR = 3

@@ -4,9 +4,10 @@ from pydantic import SerializeAsAny
 
 from fieldwise.data.tasks import Metrics
 from fieldwise.gates.comparison import PairedMetrics
+from fieldwise.gates.names import Gate
 from fieldwise.gates.paired import Estimate
 from jobs.gates.promotion import Decision
-from jobs.gates.verdicts import Gate, GateSummary, describe_verdict, failures, parity_result
+from jobs.gates.verdicts import GateSummary, describe_verdict, failures, parity_result
 
 
 class Outcome(GateSummary):

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from fieldwise.data.target import check_same_target
+from fieldwise.gates.names import Gate
 from fieldwise.serving.bundle import Bundle
 from fieldwise.store.layout import relative
 from fieldwise.store.releases import Release, current_of
 from jobs.audits.parity import ParityAudit
 from jobs.gates.model_quality import judge_model
 from jobs.gates.standing import Standing, judge_standing
-from jobs.gates.verdicts import Gate, GateResult, GateSummary, failures, summarise_gates
+from jobs.gates.verdicts import GateResult, GateSummary, failures, summarise_gates
 from jobs.stages.data_plan import DataPlan
 from jobs.stages.publish import is_same_model
 
@@ -64,13 +65,14 @@ def decide(
     release = _release_of(data, candidate)
     overrulable: set[str] = set(Gate) if force else set(accepted)
     incumbent = data.incumbent
+    is_comparable = Gate.PROMOTION in data.config.task.label_gates
     standing = Standing()
     if incumbent and is_same_model(incumbent.release, release):
         # This is a rerun. A scheduler's retry must not raise an alarm that a person has answered.
         overrulable.update(incumbent.release.overruled)
-        if data.has_fresh_validation_rows:
+        if is_comparable and data.has_fresh_validation_rows:
             standing = Standing(current_metrics=candidate.model.manifest.metrics.valid)
-    elif incumbent and candidate.audit.passed:
+    elif incumbent and is_comparable and candidate.audit.passed:
         standing = judge_standing(data, incumbent, candidate.bundle, candidate.model.shards)
     for note in standing.notes:
         log.warning("%s", note)
@@ -90,14 +92,12 @@ def decide(
 def _release_of(data: DataPlan, candidate: Candidate) -> Release:
     output = data.config.output
     manifest = candidate.model.manifest
-    valid_auc = manifest.metrics.valid.auc
-    assert valid_auc is not None  # training refuses validation rows that all have one label
     return Release(
         bundle=relative(output, candidate.bundle.folder),
         stats_id=manifest.stats_id,
         model=relative(output, candidate.model.folder),
         report=relative(output, candidate.audit.report),
-        valid_auc=valid_auc,
+        valid_auc=data.config.task.main_metric.value_in(manifest.metrics.valid),
         parent=manifest.warm_start.folder if manifest.warm_start else None,
         start=data.start,
         newest_day=data.newest_day,

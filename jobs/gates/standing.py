@@ -7,6 +7,7 @@ from fieldwise.config.settings import GateSettings
 from fieldwise.data.tasks import Metrics
 from fieldwise.errors import listing
 from fieldwise.gates.comparison import LEVEL, METRICS, Comparison, PairedMetrics
+from fieldwise.gates.names import Gate
 from fieldwise.gates.paired import Estimate
 from fieldwise.gates.shortfall import open_shortfall, shortfall_after
 from fieldwise.serving.bundle import Bundle
@@ -17,7 +18,7 @@ from fieldwise.store.stages import Stage
 from fieldwise.store.verdicts import Verdict
 from jobs.gates.comparison import ensure_comparison
 from jobs.gates.incumbent import Incumbent, NotComparableError
-from jobs.gates.verdicts import Gate, GateResult, ensure_verdict
+from jobs.gates.verdicts import GateResult, ensure_verdict
 from jobs.stages.data_plan import DataPlan
 
 

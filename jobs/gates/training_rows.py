@@ -10,13 +10,14 @@ from fieldwise.config.run_config import Config
 from fieldwise.data.split import Split
 from fieldwise.errors import InputError
 from fieldwise.gates.leaks import aucs_alone
+from fieldwise.gates.names import Gate
 from fieldwise.shards.packed_from import PackedFrom
 from fieldwise.shards.table import Shards
 from fieldwise.store import layout
 from fieldwise.store.manifests import read_manifest, write_manifest
 from fieldwise.store.stages import Stage
 from fieldwise.store.verdicts import Verdict, read_verdict
-from jobs.gates.verdicts import Gate, GateResult, ensure_verdict, failures, refusal
+from jobs.gates.verdicts import GateResult, ensure_verdict, failures, refusal
 from jobs.stages.data_plan import DataPlan
 
 
@@ -31,14 +32,18 @@ def check_gate(shards: Shards, config: Config) -> list[GateResult]:
 
 def judge_shards(shards: Shards, config: Config) -> list[GateResult]:
     """Return the gates' results. A verdict that is not stored yet is reached from the shards alone."""
+    label_gates = config.task.label_gates
     counts = packed_from(shards)
+    results = []
     if counts is None:
-        results = [_judge_without_counts(shards, config)]
+        results += _judge_without_counts(shards, config)
     else:
-        results = [_judge_training_data(shards, counts)]
+        if Gate.TRAINING_DATA in label_gates:
+            results.append(_judge_training_data(shards, counts))
         if counts.keys:
             results.append(_judge_keys(shards, counts, config))
-    results.append(_judge_leaks(shards, config))
+    if Gate.LEAKS in label_gates:
+        results.append(_judge_leaks(shards, config))
     return results
 
 
@@ -67,18 +72,20 @@ def packed_from(shards: Shards) -> PackedFrom | None:
     return read_manifest(folder, PackedFrom) if folder else None
 
 
-def _judge_without_counts(shards: Shards, config: Config) -> GateResult:
+def _judge_without_counts(shards: Shards, config: Config) -> list[GateResult]:
     """Judge shards that are of format 1, that no job wrote, or whose job was killed before it had counted."""
     # Format 1 has a single verdict on the splits, the labels and the keys.
     folder = Stage(shards.table, layout.FIRST_SHARD_GATE).first_finished()
     if folder:
-        return GateResult.of(Gate.TRAINING_DATA, read_verdict(folder))
+        return [GateResult.of(Gate.TRAINING_DATA, read_verdict(folder))]
     if config.key and shards.statistics.origin.source is not None:
         raise InputError(
             f"The keys of {shards.table} were never checked: the job that wrote it did not finish. "
             "Run `fieldwise shards` again, which reuses the rows."
         )
-    return _judge_training_data(shards, PackedFrom())
+    if Gate.TRAINING_DATA not in config.task.label_gates:
+        return []
+    return [_judge_training_data(shards, PackedFrom())]
 
 
 def _judge_training_data(shards: Shards, counts: PackedFrom) -> GateResult:

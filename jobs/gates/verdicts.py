@@ -1,10 +1,10 @@
-"""The gates' names, and their verdicts as they are stored, combined and printed."""
+"""The gates' verdicts, as they are stored, combined and printed."""
 
 from collections.abc import Callable, Collection, Sequence
-from enum import StrEnum
 from typing import Self
 
 from fieldwise.errors import GateError
+from fieldwise.gates.names import Gate
 from fieldwise.store.records import omitted_if_none
 from fieldwise.store.stages import Stage
 from fieldwise.store.verdicts import Verdict, read_verdict, store_verdict
@@ -12,20 +12,6 @@ from fieldwise.store.verdicts import Verdict, read_verdict, store_verdict
 MAX_PRINTED_CAUSES = 20
 MAX_CAUSES_IN_AN_ERROR = 5
 INDENT = " " * 8
-
-
-class Gate(StrEnum):
-    """Every gate, in the order of a run. The values are printed and stored."""
-
-    LABEL_RATE = "label_rate"  # the new rows have a usual share of positives
-    DRIFT = "drift"  # a new day's fields look like the current model's
-    TRAINING_DATA = "training_data"  # every split has rows, with both labels
-    KEYS = "keys"  # keys do not repeat, within a split or across splits
-    LEAKS = "leaks"  # no field gives the label away
-    PARITY = "parity"  # the bundle computes what was trained
-    SKILL = "skill"  # the model is better than predicting the mean
-    CALIBRATION = "calibration"  # its predictions add up to the observed rate
-    PROMOTION = "promotion"  # it is no worse than the current model
 
 
 class GateResult(Verdict):

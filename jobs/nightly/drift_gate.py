@@ -5,13 +5,14 @@ from datetime import date
 
 from fieldwise.config.run_config import Config
 from fieldwise.data.field_plan import FieldPlan
+from fieldwise.gates.names import Gate
 from fieldwise.stats.statistics import Statistics
 from fieldwise.store import layout
 from fieldwise.store.stages import Stage
 from fieldwise.store.verdicts import read_verdict
 from jobs.audits.drift import check_drift
 from jobs.gates.incumbent import Incumbent
-from jobs.gates.verdicts import Gate, GateResult
+from jobs.gates.verdicts import GateResult
 from jobs.nightly.days import SourceDays
 
 log = logging.getLogger(__name__)

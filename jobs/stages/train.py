@@ -17,7 +17,7 @@ def ensure_model(config: Config, shards: Shards, start: StartingPoint, launcher:
     from training.runs import Run
     from training.stored_model import StoredModel
 
-    run = Run(config.output, shards, start.model, launcher.settings, start.parent, task_kind=config.task.kind)
+    run = Run(config.output, shards, start.model, launcher.settings, start.parent, config.tasks)
     stage = run.stage()
     folder = stage.first_finished()
     if folder is None:

@@ -120,7 +120,7 @@ def run(settings, device):
             learner.step(words, ROWS)
             counts = dict(launches.counts)
             with learner.averaged():
-                logits = score(words)
+                logits = score(words)[:, 0]
                 metrics.add(ScoredRows(logits, logits, logits, words[:, :1], None))
     return counts
 

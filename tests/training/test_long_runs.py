@@ -9,6 +9,7 @@ import pytest
 
 from fieldwise import InputError
 from fieldwise.config.settings import TrainSettings, validated
+from fieldwise.data.tasks import BinaryTask
 from tests.training.scenarios import weights_of
 from tests.training.test_loop import fit
 from training.loop.learner import Learner
@@ -23,7 +24,7 @@ def test_a_run_validates_stops_and_keeps_its_best_weights_within_an_epoch(small_
     trained = fit(small_shards, epochs=100, validate_steps=4, patience_steps=7, learning_rate=0.03)
 
     steps = [round(validation.epoch * EPOCH_STEPS) for validation in trained.history]
-    aucs = [validation.valid_auc for validation in trained.history]
+    aucs = [validation.valid_value for validation in trained.history]
     best = steps[aucs.index(max(aucs))]
     assert steps[:7] == [4, 8, 12, 16, 19, 23, 27]
     assert steps[-2] < best + 7 <= steps[-1]
@@ -36,9 +37,9 @@ def test_validating_more_often_changes_neither_the_weights_nor_the_epochs_loss(s
 
     (once,), often = (fit(small_shards, model, epochs=1, validate_steps=steps).history for steps in (None, 10))
 
-    assert often[-1].valid_logloss == pytest.approx(once.valid_logloss, abs=1e-6)
-    mean = (10 * often[0].train_logloss + 9 * often[1].train_logloss) / EPOCH_STEPS
-    assert mean == pytest.approx(once.train_logloss, abs=1e-6)
+    assert often[-1].valid_loss == pytest.approx(once.valid_loss, abs=1e-6)
+    mean = (10 * often[0].train_loss + 9 * often[1].train_loss) / EPOCH_STEPS
+    assert mean == pytest.approx(once.train_loss, abs=1e-6)
 
 
 @pytest.fixture
@@ -85,13 +86,13 @@ def test_a_run_that_resumes_with_another_batch_size_goes_on_from_the_same_share_
 
 
 def test_validations_within_an_epoch_read_a_sample_and_the_final_metrics_all_rows(small_shards, monkeypatch):
-    monkeypatch.setattr("training.loop.schedule.MIN_ROWS_OF_RARER_LABEL", 1)
+    monkeypatch.setattr("training.loop.schedule.MIN_INFORMATIVE_ROWS", 1)
 
     trained = fit(small_shards, epochs=1, validate_steps=4)
 
     assert len(small_shards.row_groups("valid")) == 2
     assert trained.evaluation.valid.rows == small_shards.rows["valid"]
-    assert trained.evaluation.valid.auc not in [validation.valid_auc for validation in trained.history]
+    assert trained.evaluation.valid.auc not in [validation.valid_value for validation in trained.history]
 
 
 @pytest.mark.parametrize(
@@ -115,14 +116,16 @@ def test_a_given_patience_still_counts_epochs_and_excludes_one_in_steps():
         validated(TrainSettings, {"patience": 2, "patience_steps": 100})
 
 
-@pytest.mark.parametrize(("positive_rate", "stride"), [(0.05, 10), (0.0004, 2), (0.00001, 1)])
+@pytest.mark.parametrize(("positive_rate", "stride"), [(0.05, 10), (0.0004, 2), (0.9996, 2), (0.00001, 1)])
 def test_the_validation_sample_is_cheap_but_holds_enough_of_the_rarer_label(positive_rate, stride):
-    assert Schedule.choose(TrainSettings(), 10**9, 4000).valid_stride(10**9, 125_000_000, positive_rate) == stride
+    share = BinaryTask("y").informative_share(positive_rate)
+
+    assert Schedule.choose(TrainSettings(), 10**9, 4000).valid_stride(10**9, 125_000_000, share) == stride
 
 
 def test_a_plateau_is_a_whole_epoch_without_a_gain():
     aucs = {0.5: 0.7, 1: 0.6, 1.5: 0.65, 2: 0.66, 2.5: 0.8, 3: 0.7, 3.5: 0.7}
-    history = [Validation(epoch=epoch, train_logloss=1, valid_auc=auc, valid_logloss=1) for epoch, auc in aucs.items()]
+    history = [Validation(epoch=epoch, train_loss=1, valid_value=auc, valid_loss=1) for epoch, auc in aucs.items()]
 
     assert [epochs_without_gain(history[:end]) for end in range(8)] == [0, 0, 0, 0, 1, 1, 1, 1]
 

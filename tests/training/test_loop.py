@@ -17,9 +17,9 @@ from training.loop.learner import Learner
 MODEL = {"backbone": {"name": "dnn", "hidden": [16], "dropout": 0.2}, "dim": 4}
 
 
-def trainer(shards, task_kind="binary", **settings):
+def trainer(shards, **settings):
     train = TrainSettings(**{"epochs": 3, "batch_size": 128, "device": "cpu"} | settings)
-    return Trainer(shards, train, start_engine(train), load_reader("arrow"), task_kind=task_kind)
+    return Trainer(shards, train, start_engine(train), load_reader("arrow"))
 
 
 def fit(shards, model=MODEL, checkpoint=None, **settings):
@@ -35,7 +35,7 @@ def test_the_same_seed_gives_the_same_weights(small_shards):
 def test_training_stops_early_and_keeps_the_best_epoch(small_shards):
     trained = fit(small_shards, epochs=100, patience=2, learning_rate=0.03)
 
-    aucs = [validation.valid_auc for validation in trained.history]
+    aucs = [validation.valid_value for validation in trained.history]
     assert len(aucs) < 100
     assert trained.evaluation.valid.auc == aucs[-3] == max(aucs)
 
@@ -43,7 +43,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(small_shards):
 def test_a_plateau_lowers_the_learning_rate_only_after_it_has_begun(small_shards):
     settings = {"epochs": 100, "patience": 3, "learning_rate": 0.03, "average": 0}
     steady, frozen = (
-        [validation.valid_auc for validation in fit(small_shards, plateau_factor=f, **settings).history]
+        [validation.valid_value for validation in fit(small_shards, plateau_factor=f, **settings).history]
         for f in (1, 1e-9)
     )
 

@@ -45,7 +45,7 @@ def _valid_auc_by_part(trainer: Trainer, model: ClickModel) -> list[float | None
     accumulator = model.head.accumulator({_PART: part_names}, grouped=False)
     total_rows = trainer.shards.rows["valid"]
     first_row = 0
-    for batch in trainer.evaluator.scored(model, "valid"):
+    for batch, *_other_tasks in trainer.evaluator.scored(model, "valid"):
         row_numbers = first_row + torch.arange(len(batch.logits), device=trainer.engine.device)
         parts = row_numbers * VALIDATION_PARTS // total_rows
         accumulator.add(batch._replace(slice_ids=parts[:, None]))

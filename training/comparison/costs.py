@@ -86,7 +86,7 @@ def _measure_once(run: Run, rows: int, graph_file: Path) -> Cost:
     """Build the model anew, because all models together might not fit in memory. Its graph is exported only once."""
     stats = run.shards.statistics
     settings = run.train.model_copy(update={"compile": False})
-    trainer = Trainer(run.shards, settings, start_engine(settings), load_reader("arrow"))
+    trainer = Trainer(run.shards, settings, start_engine(settings), load_reader("arrow"), tasks=run.tasks)
     learner = trainer.start(run.model)
     if not graph_file.exists():
         graph_file.write_bytes(build_graph(learner.model, stats))

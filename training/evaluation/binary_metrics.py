@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from fieldwise.data.tasks import Metrics
-from fieldwise.data.tasks.binary import metrics_from_sums
-from fieldwise.gates.histogram import FINE_BINS, logit_bins, row_terms
+from fieldwise.gates.histogram import FINE_BINS, histogram_metrics, logit_bins, row_terms
 from training.engines import Engine
 from training.evaluation.accumulator import Accumulator, ScoredRows, Slices
 from training.evaluation.group_auc import GroupAuc, Tallies
@@ -69,7 +68,8 @@ class _SumsBySlice:
         sums = engine.sum(self._sums).T.tolist()
         results = []
         for histogram, (rows, loss, predicted) in zip(histograms, sums, strict=True):
-            results.append(metrics_from_sums(histogram, rows, loss, predicted))
+            binary_metrics = histogram_metrics(histogram, rows, loss, predicted)
+            results.append(Metrics.model_validate(binary_metrics, from_attributes=True))
         if self._group_auc is None:
             return results
         gaucs = self._group_auc.results(engine)

@@ -1,14 +1,14 @@
-"""Score a split and measure the main task's scores. Nothing leaves the device until the split has been read."""
+"""Score a split and measure each task's scores. Nothing leaves the device until the split has been read."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from fieldwise.config.settings import TrainSettings
-from fieldwise.data.tasks import Metrics
+from fieldwise.data.tasks import Metrics, Task
 from fieldwise.errors import InputError
 from fieldwise.shards.layout import Block, RowLayout
 from training.data.loader import Loader
@@ -21,8 +21,6 @@ from training.model.click_model import ClickModel
 # Metrics take this many rows at a time, which spreads their kernel launches and their few waits over many batches.
 ROWS_PER_UPDATE = 1 << 18
 
-_LOGIT_BLOCK = Block("logit", "float32", width=1)
-
 
 class BatchScorer:
     """Computes served logits for batches that are padded to one shape, so that a GPU can replay the forward pass."""
@@ -31,42 +29,51 @@ class BatchScorer:
         device = batch.words.device
         self._model = model
         self._batch = batch
-        self._logits = torch.zeros(len(batch), device=device)
+        self._logits = torch.zeros(len(batch), len(model.heads), device=device)
         self._run: Work = Replayed(self._forward, device) if replayed else self._forward
 
     def __call__(self, words: Tensor) -> Tensor:
-        """Return the logits of these packed rows. The next call overwrites them."""
+        """Return the logits of these packed rows, (rows, tasks). The next call overwrites them."""
         self._batch.load(words)
         self._run()
         return self._logits[: len(words)]
 
     @torch.no_grad()
     def _forward(self) -> None:
-        self._logits.copy_(self._model.logit(self._batch.blocks))
+        output = self._model(self._batch.blocks)
+        for index, head in enumerate(self._model.heads):
+            self._logits[:, index].copy_(head.as_served(output.logits[index]))
 
 
 @dataclass(frozen=True)
 class Evaluator:
     loader: Loader
     settings: TrainSettings
+    tasks: Sequence[Task]  # one for each of the model's heads
 
     def evaluate(self, model: ClickModel, split: str, detailed: bool = True, stride: int = 1) -> Metrics:
         """Measure one row group in every `stride`, over all ranks.
 
+        The result is the main task's. If there are several tasks, its `tasks` has the metrics of each.
         `detailed` adds GAUC and slices, if the shards have groups and slices.
         """
         shards = self.loader.shards
         slices = shards.slices if detailed else {}
-        accumulator = model.head.accumulator(slices, grouped=detailed and shards.layout.grouped)
-        for rows in self.scored(model, split, stride):
-            accumulator.add(rows)
-        metrics = accumulator.result(self.loader.engine)
-        if not _is_finite(metrics):
+        grouped = detailed and shards.layout.grouped
+        accumulators = [head.accumulator(slices, grouped) for head in model.heads]
+        for rows_by_task in self.scored(model, split, stride):
+            for accumulator, rows in zip(accumulators, rows_by_task, strict=True):
+                accumulator.add(rows)
+        results = [accumulator.result(self.loader.engine) for accumulator in accumulators]
+        if not all(_is_finite(metrics) for metrics in results):
             raise diverged()
-        return metrics
+        if len(results) == 1:
+            return results[0]
+        by_name = {task.name: metrics for task, metrics in zip(self.tasks, results, strict=True)}
+        return results[0].model_copy(update={"tasks": by_name})
 
-    def scored(self, model: ClickModel, split: str, stride: int = 1) -> Iterator[ScoredRows]:
-        """Yield this rank's rows of a split, in the order of the shards, many batches at a time."""
+    def scored(self, model: ClickModel, split: str, stride: int = 1) -> Iterator[list[ScoredRows]]:
+        """Yield this rank's rows of a split for each task, in the order of the shards, many batches at a time."""
         loader = self.loader
         layout = loader.shards.layout
         device = loader.engine.device
@@ -86,26 +93,24 @@ class Evaluator:
 
 
 def _replace_fields(words: Tensor, logits: Tensor, layout: RowLayout) -> Tensor:
-    """Copy packed rows with the logit in place of their fields. That keeps all that metrics need, in one launch."""
+    """Copy packed rows with the logits in place of their fields. That keeps all that metrics need, in one launch."""
     before = words[:, : layout.fields.start]
     after = words[:, layout.fields.stop :]
-    return torch.cat([before, logits.view(torch.int32)[:, None], after], dim=1)
+    return torch.cat([before, logits.view(torch.int32), after], dim=1)
 
 
-def _unpack(words: Tensor, shard_layout: RowLayout) -> ScoredRows:
-    """Read the rows that `_replace_fields` made."""
-    layout = shard_layout.with_blocks(_LOGIT_BLOCK)
+def _unpack(words: Tensor, shard_layout: RowLayout) -> list[ScoredRows]:
+    """Read the rows that `_replace_fields` made, once for each task."""
+    layout = shard_layout.with_blocks(Block("logits", "float32", width=shard_layout.tasks))
     floats = words.view(torch.float32)
     groups = None
     if layout.grouped:
         groups = words[:, layout.group].flatten().clone().view(torch.int64)  # the copy is aligned for 64 bits
-    return ScoredRows(
-        logits=floats[:, layout.fields.start],
-        labels=floats[:, layout.LABEL],
-        weights=floats[:, layout.weight],
-        slice_ids=words[:, layout.slice_ids],
-        groups=groups,
-    )
+    logits = floats[:, layout.fields]
+    labels = floats[:, layout.labels]
+    weights = floats[:, layout.weight]
+    slice_ids = words[:, layout.slice_ids]
+    return [ScoredRows(logits[:, task], labels[:, task], weights, slice_ids, groups) for task in range(layout.tasks)]
 
 
 def _is_finite(metrics: Metrics) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from fieldwise.config.settings import ModelSettings, TrainSettings
-from fieldwise.data.tasks import BinaryTask, SplitMetrics
+from fieldwise.data.tasks import DEFAULT_TASKS, SplitMetrics, Task
+from fieldwise.errors import InputError
 from fieldwise.shards.table import Shards
 from training.data.loader import Loader
 from training.data.readers import Reader
@@ -62,15 +63,15 @@ class Trainer:
         engine: Engine,
         reader: Reader,
         curves: str | None = None,
-        task_kind: str = BinaryTask.kind,
+        tasks: Sequence[Task] = DEFAULT_TASKS,
     ) -> None:
-        """`curves` is a folder for TensorBoard. `task_kind` is that of the task whose labels the shards hold."""
+        """`curves` is a folder for TensorBoard. `tasks` are those whose labels the shards hold, the main one first."""
         self.shards = shards
         self.settings = settings
         self.engine = engine
         self.reader = reader
         self.curves = curves
-        self.task_kind = task_kind
+        self.tasks = tasks
 
         self._train_rows = shards.rows["train"]
         gpus = engine.size if engine.device.type == "cuda" else 0
@@ -78,7 +79,7 @@ class Trainer:
         self.schedule = Schedule.choose(settings, self._train_rows, self.batch_size)
         self.watchdog = Watchdog(settings.stall_seconds)
         self.loader = Loader(shards, self.batch_size, engine, reader, self.watchdog)
-        self.evaluator = Evaluator(self.loader, settings)
+        self.evaluator = Evaluator(self.loader, settings, tasks)
 
     def fit(
         self,
@@ -87,7 +88,7 @@ class Trainer:
         prepare: Prepare | None = None,
         older_checkpoint: str | None = None,
     ) -> Trained:
-        """Train until validation AUC stops rising, and evaluate the best weights.
+        """Train until the main task's validation metric stops improving, and evaluate the best weights.
 
         The run keeps writing the file `checkpoint`, and resumes from it if it exists. If it does not, the run resumes
         from `older_checkpoint`, the name that an earlier release gave that file.
@@ -122,13 +123,13 @@ class Trainer:
 
     def _build_model(self, settings: ModelSettings) -> ClickModel:
         stats = self.shards.statistics
-        head_type = HEADS[self.task_kind]
-        check_trainable(self.shards, self.task_kind)
-        check_capacity(
-            stats, settings, self.loader.rank_rows, self.engine.device, self.engine.local_size, head_type.width
-        )
+        check_trainable(self.shards, self.tasks)
+        head_types = [HEADS[task.kind] for task in self.tasks]
+        outputs = sum(head_type.width for head_type in head_types)
+        check_capacity(stats, settings, self.loader.rank_rows, self.engine.device, self.engine.local_size, outputs)
         torch.manual_seed(self.settings.seed)
-        return ClickModel(stats, settings, [head_type.for_training(self.shards)])
+        heads = [head_type.for_training(self.shards, index) for index, head_type in enumerate(head_types)]
+        return ClickModel(stats, settings, heads)
 
     def _new_checkpoint(self, location: str | None, learner: Learner) -> Checkpoint:
         return Checkpoint(location, learner, self._train_rows, self.schedule.epoch_steps)
@@ -196,20 +197,27 @@ class Trainer:
                 checkpoint.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
 
         if self.engine.rank == 0:
-            message = "Epoch %.4g: train log loss %.4f, valid AUC %.4f (%s)"
-            log.info(message, reached, validation.train_logloss, validation.valid_auc, interval.speed)
+            loss = self.tasks[0].loss_metric
+            train = f"train {loss.title} {validation.train_loss:.4f}"
+            valid = f"valid {validation.metric.title} {validation.valid_value:.4f}"
+            log.info("Epoch %.4g: %s, %s (%s)", reached, train, valid, interval.speed)
             if self.curves:
-                write_validation(self.curves, len(history), validation)
+                write_validation(self.curves, len(history), validation, loss)
         checkpoint.reached(interval.end % epoch_steps, loss=0.0)
 
     def _measure(self, model: ClickModel, reached: float, train_loss: float) -> Validation:
-        """Early stopping goes by AUC, so this is the one place where the loop needs the main task to be binary."""
-        positive_rate = self.shards.positive_weight("valid") / self.shards.weight("valid")
-        stride = self.schedule.valid_stride(self._train_rows, self.shards.rows["valid"], positive_rate)
+        task = self.tasks[0]
+        mean_label = self.shards.positive_weight("valid") / self.shards.weight("valid")
+        informative_share = task.informative_share(mean_label)
+        stride = self.schedule.valid_stride(self._train_rows, self.shards.rows["valid"], informative_share)
         metrics = self.evaluator.evaluate(model, "valid", detailed=False, stride=stride)
-        assert metrics.auc is not None
-        assert metrics.logloss is not None
-        return Validation(epoch=reached, train_logloss=train_loss, valid_auc=metrics.auc, valid_logloss=metrics.logloss)
+        return Validation(
+            epoch=reached,
+            train_loss=train_loss,
+            valid_value=task.main_metric.value_in(metrics),
+            valid_loss=task.loss_metric.value_in(metrics),
+            metric=task.main_metric,
+        )
 
 
 def _loss_since_validation(learner: Learner, checkpoint: Checkpoint) -> float:
@@ -219,7 +227,10 @@ def _loss_since_validation(learner: Learner, checkpoint: Checkpoint) -> float:
     return loss
 
 
-def check_trainable(shards: Shards, task_kind: str = BinaryTask.kind) -> None:
+def check_trainable(shards: Shards, tasks: Sequence[Task]) -> None:
     """Raise an InputError if a shard file is missing or cut short, or if the labels do not allow training."""
     shards.check_files()
-    HEADS[task_kind].check_labels(shards)
+    if len(tasks) != shards.layout.tasks:
+        raise InputError(f"{shards.table} holds labels for {shards.layout.tasks} tasks, but the run has {len(tasks)}.")
+    for index, task in enumerate(tasks):
+        HEADS[task.kind].check_labels(shards, index)

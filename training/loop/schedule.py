@@ -15,9 +15,9 @@ MAX_VALIDATIONS_PER_EPOCH = 20
 
 # Validations within an epoch read a sample of the validation rows.
 TRAIN_ROWS_PER_VALID_ROW = 4  # so that validating takes about a tenth of the time
-MIN_ROWS_OF_RARER_LABEL = 20_000  # the sample holds at least this many rows of the rarer label
+MIN_INFORMATIVE_ROWS = 20_000  # in the sample; for a binary task, these are the rows of the rarer label
 
-# The default patience is longer on little data, where validation AUC is noisy and an epoch is cheap.
+# The default patience is longer on little data, where validation is noisy and an epoch is cheap.
 SMALL_DATA_ROWS = 500_000
 PATIENCE_EPOCHS = 2
 PATIENCE_EPOCHS_ON_SMALL_DATA = 3
@@ -60,12 +60,12 @@ class Schedule:
         steps_without_gain = round((reached - best_epoch(history)) * self.epoch_steps)
         return reached >= self.epochs or steps_without_gain >= self.patience_steps
 
-    def valid_stride(self, train_rows: int, valid_rows: int, positive_rate: float) -> int:
+    def valid_stride(self, train_rows: int, valid_rows: int, informative_share: float) -> int:
         """Return n, such that a validation reads every n-th row group. It is always the same sample."""
         if self.validate_steps == self.epoch_steps:
             return 1
         affordable_rows = train_rows * self.validate_steps / self.epoch_steps / TRAIN_ROWS_PER_VALID_ROW
-        needed_rows = MIN_ROWS_OF_RARER_LABEL / min(positive_rate, 1 - positive_rate)
+        needed_rows = MIN_INFORMATIVE_ROWS / informative_share
         sample_rows = max(affordable_rows, needed_rows)
         return max(int(valid_rows / sample_rows), 1)
 
@@ -108,5 +108,6 @@ def epochs_without_gain(history: History) -> int:
 
 
 def _quality(validation: Validation) -> tuple[float, float]:
-    """AUC decides. Log loss breaks ties, because it still improves once the ranking is perfect."""
-    return validation.valid_auc, -validation.valid_logloss
+    """The main metric decides. The loss breaks ties, because it still improves once an AUC is perfect."""
+    sign = 1 if validation.metric.higher_is_better else -1
+    return sign * validation.valid_value, -validation.valid_loss

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldwise.data.columns import Column
-from fieldwise.data.tasks.metrics import Metrics
+from fieldwise.data.tasks.metrics import Metric
 from fieldwise.errors import listing
+from fieldwise.gates.names import Gate
 
-Floats = NDArray[np.float64]
 Labels = NDArray[np.float32]
 
 
@@ -31,11 +31,21 @@ class Target:
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """One thing to predict: how its label is read, how a logit becomes a prediction, and how that is measured."""
+    """One thing to predict: how its label is read, and which metrics and gates judge a model of it."""
 
     kind: ClassVar[str]  # its key in `TASKS`, and that of its head in `HEADS`
 
+    # These count only for a run's main task.
+    main_metric: ClassVar[Metric]  # early stopping keeps the weights that are best by it
+    loss_metric: ClassVar[Metric]  # the head's loss, as measured on held-out rows
+    label_gates: ClassVar[frozenset[Gate]]  # those that apply, of the gates that read labels; the others always do
+
     label: str  # the name of a source column
+
+    @property
+    def name(self) -> str:
+        """What tells this task from a run's others."""
+        return self.label
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -60,14 +70,6 @@ class Task(ABC):
         """Mark the rows that statistics count as positive, and that `keep_negatives` never drops."""
         return labels > 0
 
-    @abstractmethod
-    def link(self, logits: Floats) -> Floats:
-        """Turn a model's logits into predictions on the scale of the label."""
-
-    @abstractmethod
-    def inverse_link(self, predictions: Floats) -> Floats:
-        """Turn predictions back into finite logits."""
-
-    @abstractmethod
-    def measure(self, predictions: Floats, labels: Floats, weights: Floats) -> Metrics:
-        """Compute the exact metrics of rows that are held in memory."""
+    def informative_share(self, mean_label: float) -> float:
+        """Return the share of the rows that decides how precisely the main metric is measured."""
+        return 1.0

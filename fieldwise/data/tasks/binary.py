@@ -3,22 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from fieldwise.data.categories import to_choices, to_text
 from fieldwise.data.columns import Column
-from fieldwise.data.tasks.base import Floats, Labels, Target, Task
-from fieldwise.data.tasks.metrics import Metrics
-from fieldwise.gates.histogram import histogram_metrics, row_terms
+from fieldwise.data.tasks.base import Labels, Target, Task
+from fieldwise.data.tasks.metrics import AUC, LOG_LOSS
+from fieldwise.gates.names import Gate
 
 NEGATIVE = 0.0
 POSITIVE = 1.0
 USUAL_VALUES = {"0": NEGATIVE, "1": POSITIVE, "false": NEGATIVE, "true": POSITIVE, "no": NEGATIVE, "yes": POSITIVE}
-
-# The logit of a probability in this range is finite in float64.
-LOWEST_PROBABILITY = 1e-300
-HIGHEST_PROBABILITY = 1 - 1e-16
 
 
 @dataclass(frozen=True)
@@ -30,6 +25,11 @@ class BinaryTask(Task):
     """
 
     kind = "binary"
+    main_metric = AUC
+    loss_metric = LOG_LOSS
+    label_gates = frozenset(
+        {Gate.LABEL_RATE, Gate.TRAINING_DATA, Gate.LEAKS, Gate.SKILL, Gate.CALIBRATION, Gate.PROMOTION}
+    )
 
     positive: tuple[str, ...] = ()
     negative: tuple[str, ...] = ()
@@ -56,24 +56,6 @@ class BinaryTask(Task):
         remedy = "List the label's values under `positive` and `negative`, or leave such rows out with `source.where`."
         return to_choices(columns[self.label], self.label, self.choices, remedy)
 
-    def link(self, logits: Floats) -> Floats:
-        """Compute 1 / (1 + exp(-logit)), in a form that cannot overflow."""
-        return np.exp(-np.logaddexp(0, -logits))
-
-    def inverse_link(self, predictions: Floats) -> Floats:
-        predictions = predictions.clip(LOWEST_PROBABILITY, HIGHEST_PROBABILITY)
-        return np.log(predictions) - np.log1p(-predictions)
-
-    def measure(self, predictions: Floats, labels: Floats, weights: Floats) -> Metrics:
-        # With one bin for each distinct prediction, the histogram's AUC is exact.
-        _, bins = np.unique(predictions, return_inverse=True)
-        negative_weights = np.bincount(bins, weights * (1 - labels))
-        positive_weights = np.bincount(bins, weights * labels)
-        histogram = np.stack([negative_weights, positive_weights], axis=1, dtype=np.float64)
-        _, losses, predicted = row_terms(self.inverse_link(predictions), labels, weights)
-        return metrics_from_sums(histogram, len(labels), float(losses.sum()), float(predicted.sum()))
-
-
-def metrics_from_sums(histogram: Floats, rows: float, loss: float, predicted: float) -> Metrics:
-    """Compute the binary metrics from the sums that `fieldwise.gates.histogram` defines."""
-    return Metrics.model_validate(histogram_metrics(histogram, rows, loss, predicted), from_attributes=True)
+    def informative_share(self, mean_label: float) -> float:
+        """Return the share of the rarer label."""
+        return min(mean_label, 1 - mean_label)

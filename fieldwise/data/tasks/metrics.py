@@ -1,5 +1,6 @@
 """How well a model predicts a set of rows."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
@@ -21,10 +22,29 @@ class Metrics(Record):
     predicted_over_observed: float | None = None
     gauc: float | None = None  # set if the config has `metrics.group`
     slices: dict[str, dict[str, "Metrics"]] = {}  # by column, and then by the column's value
+    tasks: dict[str, "Metrics"] = {}  # by name, if the model has several; the fields above are then the main task's
 
     @model_serializer(mode="wrap")
     def _without_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: value for key, value in serialize(self).items() if key in self.model_fields_set}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One of the numbers in `Metrics`."""
+
+    key: str  # the name of its field
+    title: str  # as a sentence spells it
+    higher_is_better: bool
+
+    def value_in(self, metrics: Metrics) -> float:
+        value: float | None = getattr(metrics, self.key)
+        assert value is not None, f"Training refuses validation rows whose {self.title} is undefined."
+        return value
+
+
+AUC = Metric("auc", "AUC", higher_is_better=True)
+LOG_LOSS = Metric("logloss", "log loss", higher_is_better=False)
 
 
 class SplitMetrics(Record):

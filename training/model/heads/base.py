@@ -19,12 +19,12 @@ class Head(nn.Module, ABC):
     width: ClassVar[int] = 1  # how many of the backbone's features it takes
 
     @classmethod
-    def check_labels(cls, shards: Shards) -> None:
-        """Raise an InputError if the labels of the train and valid rows do not allow training."""
+    def check_labels(cls, shards: Shards, task_index: int) -> None:
+        """Raise an InputError if this task's labels in the train and valid rows do not allow training."""
 
     @classmethod
-    def for_training(cls, shards: Shards) -> Self:
-        """Build the head that starts training on these shards."""
+    def for_training(cls, shards: Shards, task_index: int) -> Self:
+        """Build the head that starts training on these shards. The main task has the index 0."""
         return cls()
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def link(self, logits: Tensor) -> Tensor:
-        """Turn served logits into predictions, as the task's `link` does."""
+        """Turn served logits into predictions on the scale of the label."""
 
     @abstractmethod
     def accumulator(self, slices: Slices, grouped: bool) -> Accumulator:

@@ -25,9 +25,9 @@ class BinaryHead(Head):
         self.register_buffer("correction", torch.tensor(math.log(keep_negatives)))
 
     @classmethod
-    def check_labels(cls, shards: Shards) -> None:
+    def check_labels(cls, shards: Shards, task_index: int) -> None:
         for split in ("train", "valid"):
-            if 0 < shards.positive_weight(split) < shards.weight(split):
+            if 0 < shards.positive_weight(split, task_index) < shards.weight(split):
                 continue
             rows = shards.rows[split]
             problem = f"all {rows:,} {split} rows have the same label" if rows else f"{split} is empty"
@@ -36,8 +36,10 @@ class BinaryHead(Head):
             )
 
     @classmethod
-    def for_training(cls, shards: Shards) -> Self:
-        positive_rate = shards.positive_weight("train") / shards.weight("train")
+    def for_training(cls, shards: Shards, task_index: int) -> Self:
+        positive_rate = shards.positive_weight("train", task_index) / shards.weight("train")
+        if task_index > 0:  # rows are sampled by the main task's label, so the correction holds for that task only
+            return cls(positive_rate)
         return cls(positive_rate, shards.keep_negatives)
 
     def forward(self, features: Tensor) -> Tensor:
