@@ -16,8 +16,7 @@ from tests.helpers import ROOT
 USE_BOTH_CACHES = """
 import json, os
 import numba, torch, triton  # a user's program may have imported them first
-from encoders.ops.kernels import gpu_launch
-from encoders.ops.kernels import operators
+from encoders.ops.kernels import gpu_launch, operators
 
 edges, last = torch.tensor([[0.0, 1.0, 2.0]]), torch.tensor([1], dtype=torch.int32)
 index, progress = operators.locate(torch.tensor([[1.5]]), edges, last, False)
@@ -41,7 +40,7 @@ def test_without_a_writable_home_or_package_the_caches_are_private_and_temporary
     temporary.mkdir()
     for package in ("encoders", "fieldwise"):
         shutil.copytree(Path(ROOT, package), installed / package, ignore=shutil.ignore_patterns("__pycache__"))
-    (installed / "encoders" / "kernels" / "__pycache__").touch()
+    (installed / "encoders/ops/kernels/__pycache__").touch()
     source = shutil.make_archive(installed, "zip", installed) if zipped else str(installed)
     environment = os.environ | {"HOME": unwritable, "PYTHONPATH": source, "TMPDIR": str(temporary)}
 
