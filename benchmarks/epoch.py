@@ -30,7 +30,9 @@ def main() -> None:
         shards = write_local_shards(f"{folder}/shards", splits, dataset.label, numeric)
         write_for_fuxictr(folder, splits, dataset.label, shards.statistics)
         trainer = Trainer(shards, train, start_engine(train), load_reader(train.reader))
-        learner = trainer.start(ModelSettings.model_validate({"encoder": "field", "backbone": "dnn", "dim": 16}))
+        learner = trainer.build_learner(
+            ModelSettings.model_validate({"encoder": "field", "backbone": "dnn", "dim": 16})
+        )
         command = [python, "-P", Path(__file__).with_name("fuxictr_peer.py"), folder, "0", "--on-request"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
 

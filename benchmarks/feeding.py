@@ -48,7 +48,9 @@ def main() -> None:
         shards = write_local_shards(folder, {"train": rows, "valid": rows[:1000]}, "clicked", ["n*"])
         shards = replace(shards, files=[*shards.files] * arguments.repeats)
         trainer, wait_shares = Trainer(shards, train, start_engine(train), load_reader(train.reader)), []
-        learner = trainer.start(ModelSettings.model_validate(NETWORK | {"encoder": {"name": "ple_b", "bins": 64}}))
+        learner = trainer.build_learner(
+            ModelSettings.model_validate(NETWORK | {"encoder": {"name": "ple_b", "bins": 64}})
+        )
         peer = with_rtdl_encoder(learner.model).to(device)
         optimizer = torch.optim.AdamW(peer.parameters(), train.learning_rate, weight_decay=0, fused=True)
         columns = (shards.statistics.standardize(rows), rows["clicked"].to_numpy().astype(np.float32))

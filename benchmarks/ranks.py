@@ -26,7 +26,7 @@ def run_rank(engine_name: str, folder: str) -> None:
     train = TrainSettings(engine=engine_name, device="cpu", batch_size=BATCH)
     engine = start_engine(train)
     trainer = Trainer(Shards.open(folder), train, engine, load_reader(train.reader))
-    learner = trainer.start(ModelSettings())
+    learner = trainer.build_learner(ModelSettings())
     for epoch in range(1, EPOCHS + 1):
         (stretch,) = trainer.train_epoch(learner, epoch)
     if engine.rank == 0:

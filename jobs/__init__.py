@@ -6,7 +6,7 @@ from datetime import date
 from typing import TYPE_CHECKING, Any
 
 from fieldwise.errors import FieldwiseError, InputError, did_you_mean
-from jobs.commands.table import JOBS, Command
+from jobs.command_names import JOBS, Command
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

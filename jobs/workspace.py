@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 class Workspace:
     """The resources of one job. Use it in a `with` block, which holds the lease that keeps `clean` away.
 
-    Spark starts and the source is pinned only when a stage first needs them, so a job whose stages are all finished
-    needs no Java.
+    Spark starts and the source is pinned only when a stage first needs them. So a job whose stages are all
+    finished needs no Java, unless it has a `window` or a source in Spark's catalog.
     """
 
     def __init__(self, config: Config, spark: "SparkSession | None" = None, locations: Sequence[str] = ()) -> None:
@@ -104,7 +104,7 @@ class Workspace:
 
 
 class _SparkOnDemand:
-    """A Spark session that is opened on first use. Until then, not even pyspark is imported."""
+    """A Spark session that is opened on first use. This class imports pyspark only then."""
 
     def __init__(self, settings: SparkSettings, uses_s3: bool, given: "SparkSession | None") -> None:
         self._settings = settings

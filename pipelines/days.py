@@ -143,7 +143,7 @@ def _is_between(rows: DataFrame, window: Window, first: date, last: date) -> Col
     zone = "Z" if isinstance(time_type, TimestampType) else ""
 
     def start_of(day: date) -> Column:
-        return F.lit(f"{window.start(day):%Y-%m-%dT%H:%M:%S}{zone}").cast(time_type)
+        return F.lit(f"{window.midnight(day):%Y-%m-%dT%H:%M:%S}{zone}").cast(time_type)
 
     return (times >= start_of(first)) & (times < start_of(last + timedelta(days=1)))
 

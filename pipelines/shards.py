@@ -32,7 +32,7 @@ from fieldwise.shards.table import WrittenShards, rows_by_split
 from fieldwise.stats.statistics import Statistics
 from pipelines import shuffle
 from pipelines.delta_tables import commit_shard_files
-from pipelines.shuffle import Indices, Run, Sender, SortKeys
+from pipelines.shuffle import Indices, Sender, SortedRun, SortKeys
 from pipelines.spark.scan import Batches, Table
 from pipelines.token_counts import count_values
 
@@ -119,7 +119,7 @@ def _slice_vocabularies(source: Table, config: Config, stats: Statistics) -> lis
 
 
 def _plan_splits(packer: Packer, rows: Mapping[str, int], keep_negatives: float) -> list[_SplitPlan]:
-    """Give the first partitions to the splits' samples, and then one to each file."""
+    """Plan each split. The shuffle's first partitions take one split's raw sample each, and the others a file."""
     sample_rows = min(SAMPLE_ROWS, SAMPLE_CELLS // len(packer.fields))
     next_partition = len(SPLITS)
     plans = []
@@ -235,7 +235,7 @@ def _write_partition(plan: _Plan, batches: Batches) -> Batches:
             yield from _write_files(plan, split, partition, runs)
 
 
-def _write_files(plan: _Plan, split: _SplitPlan, partition: int, runs: Iterable[Run]) -> Batches:
+def _write_files(plan: _Plan, split: _SplitPlan, partition: int, runs: Iterable[SortedRun]) -> Batches:
     layout = plan.packer.layout
     with shuffle.collected_rows(runs, layout.words, memory_bytes=plan.max_file_bytes) as (rows, order):
         pieces = 1

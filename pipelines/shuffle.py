@@ -41,7 +41,7 @@ class Sender(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class SortedRun:
     """Rows that one task sent to one partition together."""
 
     partition: int
@@ -91,10 +91,10 @@ def as_binary(rows: NDArray[Any], bounds: Indices) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, offsets, pa.py_buffer(rows)])
 
 
-def receive(batches: Batches) -> Iterator[Run]:
+def receive(batches: Batches) -> Iterator[SortedRun]:
     for batch in batches:
         for partition, task, rows_before, sort_keys, content in zip(*batch.columns, strict=True):
-            yield Run(
+            yield SortedRun(
                 partition=partition.as_py(),
                 sender=Sender(task.as_py(), rows_before.as_py()),
                 sort_keys=np.frombuffer(sort_keys.as_py(), np.float64),
@@ -103,7 +103,7 @@ def receive(batches: Batches) -> Iterator[Run]:
 
 
 @contextmanager
-def collected_rows(runs: Iterable[Run], words: int, memory_bytes: int) -> Iterator[tuple[Packed, Indices]]:
+def collected_rows(runs: Iterable[SortedRun], words: int, memory_bytes: int) -> Iterator[tuple[Packed, Indices]]:
     """Collect the runs of `send_rows`. Give the rows as they arrived, and the indices that sort them.
 
     If they take more than `memory_bytes`, they are kept in a temporary file until the block ends.
@@ -136,7 +136,7 @@ def collected_rows(runs: Iterable[Run], words: int, memory_bytes: int) -> Iterat
         yield rows.reshape(-1, words), order
 
 
-def sorted_table(runs: Sequence[Run], limit: int) -> pa.Table:
+def sorted_table(runs: Sequence[SortedRun], limit: int) -> pa.Table:
     """Join the runs of `send_table`, and return the `limit` rows with the lowest sort keys, in order."""
     rows = pa.concat_tables(pa.ipc.open_stream(run.content).read_all() for run in runs)
     order = _sorted_order([run.sender for run in runs], [run.sort_keys for run in runs])

@@ -71,18 +71,6 @@ class Validation(Record):
             return document
         return {key: document[field] for field, key in _KEYS_FOR_AUC.items()}
 
-    @property
-    def train_logloss(self) -> float:  # TRANSITIONAL
-        return self.train_loss
-
-    @property
-    def valid_auc(self) -> float:  # TRANSITIONAL
-        return self.valid_value
-
-    @property
-    def valid_logloss(self) -> float:  # TRANSITIONAL
-        return self.valid_loss
-
 
 class TrainingSpeed(Record):
     rows_per_second: float  # over all ranks

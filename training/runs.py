@@ -37,7 +37,7 @@ class Parent(Record):
     """The stored model that a run starts from."""
 
     folder: str  # relative to `output`
-    refreshed: bool  # whether its weights are meant to meet new statistics
+    refreshed: bool  # True with `--refresh-statistics`, which keeps its weights but not its statistics
 
 
 class TaskPlan(Record):
@@ -50,7 +50,7 @@ class TaskPlan(Record):
         return TypeAdapter(TASKS[self.kind]).validate_python(self.options)
 
 
-class RunPlan(Record):
+class SerializedRun(Record):
     """A `Run` in the form that is sent to another process."""
 
     output: str
@@ -63,7 +63,7 @@ class RunPlan(Record):
 
 @dataclass(frozen=True)
 class Run:
-    """All that decides one training run."""
+    """The inputs of one training run."""
 
     output: str
     shards: Shards
@@ -72,8 +72,8 @@ class Run:
     parent: Parent | None = None
     tasks: Sequence[Task] = DEFAULT_TASKS  # those whose labels the shards hold, the main one first
 
-    def to_plan(self) -> RunPlan:
-        return RunPlan(
+    def to_plan(self) -> SerializedRun:
+        return SerializedRun(
             output=self.output,
             shards=self.shards.table,
             model=self.model,
@@ -83,7 +83,7 @@ class Run:
         )
 
     @classmethod
-    def from_plan(cls, plan: RunPlan) -> Self:
+    def from_plan(cls, plan: SerializedRun) -> Self:
         tasks = tuple(task.to_task() for task in plan.tasks)
         return cls(plan.output, Shards.open(plan.shards), plan.model, plan.train, plan.parent, tasks)
 
@@ -119,7 +119,7 @@ class Run:
         return re.sub(r"\W", "_", name)
 
 
-def settings_after(parent: StoredModel, settings: ModelSettings, numeric: Collection[str]) -> ModelSettings:
+def warm_start_settings(parent: StoredModel, settings: ModelSettings, numeric: Collection[str]) -> ModelSettings:
     """Return the settings for a warm start from `parent`, or raise an InputError if its weights do not fit them.
 
     `numeric` names the new model's numeric fields. Unless the config gives `dim`, it stays the parent's, although its
@@ -141,7 +141,10 @@ def train_rank(run: Run, engine: Engine) -> None:
 
 @dataclass
 class _StartFromParent:
-    """A `Prepare` that gives a model its parent's weights. On rank 0, it also leaves a `report`."""
+    """A `Prepare` that gives a model its parent's weights. On rank 0, it also leaves a `report`.
+
+    A call returns True if the fields and the statistics are the parent's, so that all weights are trained.
+    """
 
     run: Run
     parent: Parent

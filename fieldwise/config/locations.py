@@ -34,7 +34,7 @@ def _absolute_source(source: SourceSettings, folder: str, output: str) -> Source
     if source.path is None:
         return source
     path = storage.absolute(source.path, folder)
-    if is_read_as_data(path, output, layout.SAMPLE_FILES):
+    if is_read_as_data(path, output, layout.EXAMPLE_RESULT_FILES):
         raise InputError(
             f"`output` {output} lies within the source, where it would be read as data or removed by VACUUM. "
             "Put it beside the source."

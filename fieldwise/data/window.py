@@ -61,7 +61,7 @@ class Window:
     def days_in(self, split: str) -> list[date]:
         return [day for day, name in self.splits.items() if name == split]
 
-    def start(self, day: date) -> datetime:
+    def midnight(self, day: date) -> datetime:
         """Return the moment, in UTC, at which a day begins in the window's zone. A day may last 23 or 25 hours."""
         return datetime.combine(day, time(), ZoneInfo(self.settings.zone)).astimezone(UTC)
 
@@ -72,7 +72,7 @@ class Window:
         """
         if pa.types.is_timestamp(times.type):
             day_after = self.calendar[-1] + timedelta(days=1)
-            starts = [microseconds(self.start(day)) for day in [*self.calendar, day_after]]
+            starts = [microseconds(self.midnight(day)) for day in [*self.calendar, day_after]]
             moments = to_microseconds(times).fill_null(starts[-1]).to_numpy()
             positions = np.searchsorted(starts, moments, side="right") - 1
         else:
@@ -84,10 +84,10 @@ class Window:
         """Tell for each row whether it falls on one of these days."""
         return np.isin(self.days_of(times), [day_number(day) for day in days])
 
-    def check_over(self) -> None:
+    def check_days_have_ended(self) -> None:
         """Refuse a window whose last day has not ended, or whose labels may still change."""
         settings = self.settings
-        if datetime.now(UTC) < self.start(settings.date):
+        if datetime.now(UTC) < self.midnight(settings.date):
             raise NotReadyError(
                 f"{settings.date} has not begun in {settings.zone}, so the labels of {self.calendar[-1]} are not "
                 "final yet."

@@ -1,7 +1,7 @@
 """How much a series of releases has lost together, so that many small losses cannot add up unnoticed."""
 
 from fieldwise.config.settings import GateSettings
-from fieldwise.gates.comparison import METRICS, Comparison
+from fieldwise.gates.head_to_head import METRICS, Comparison
 from fieldwise.gates.paired import Difference
 from fieldwise.store.releases import Release, Shortfall
 

@@ -18,7 +18,7 @@ from fieldwise.stats.statistics import Statistics
 from fieldwise.store import leases, storage
 from fieldwise.store.manifests import Manifest, file_sizes, is_finished, read_manifest, write_manifest
 from fieldwise.store.records import omitted_if_none
-from fieldwise.store.stages import or_rebuilt
+from fieldwise.store.stages import whole_or_equivalent
 
 STATISTICS = "_statistics"  # the folder within the table that holds a copy of the statistics
 
@@ -68,7 +68,7 @@ class Shards:
         """Read the manifest of a table, or of the table that has replaced it if it is damaged."""
         location = storage.absolute(table)
         leases.use(location)
-        location = or_rebuilt(location)
+        location = whole_or_equivalent(location)
         if not _holds_shards(location):
             raise InputError(f"{location} holds no finished shards. Use the `table` that `fieldwise shards` printed.")
         return cls.from_manifest(location, read_manifest(location, ShardManifest))

@@ -4,7 +4,7 @@
     <output>/leases/                     what running jobs use
     <output>/<kind>/<key>-<attempt>/     one attempt at a stage; the key is a hash of the stage's inputs
 
-To add a kind of result, declare a `ResultKind` and list it in `KINDS`. `clean` and the leases then cover it.
+To add a kind of result, declare a `ResultKind` and list it in `RESULT_KINDS`. `clean` and the leases then cover it.
 """
 
 import re
@@ -32,7 +32,7 @@ class ResultKind:
     folder: str
     revision: int = 1
     made_from: MadeFrom | None = None
-    kept_with: "ResultKind | None" = None  # a result of that kind keeps the entries here that have its key
+    kept_with: "ResultKind | None" = None  # `clean` keeps an entry here while it keeps that kind's of the same key
     is_permanent: bool = False  # `clean` removes only its unfinished attempts
 
     def folder_in(self, output: str) -> str:
@@ -46,7 +46,7 @@ STATS = ResultKind("stats", revision=2, made_from=MadeFrom(DAYS, "days"))
 SHARDS = ResultKind("shards", revision=2, made_from=MadeFrom(STATS, "statistics"))
 MODELS = ResultKind("models", made_from=MadeFrom(SHARDS, "shards"))
 BUNDLES = ResultKind("bundles", made_from=MadeFrom(MODELS, "trained"))
-BASELINES = ResultKind("baselines")
+BASELINES = ResultKind("baselines")  # a new model against a published one, on the same rows
 AUDITS = ResultKind("audits")
 
 # What training writes as it goes. These have no manifest.
@@ -55,15 +55,15 @@ CURVES = ResultKind("tensorboard", kept_with=MODELS)
 CHECKPOINTS = ResultKind("checkpoints")
 
 # Small records of what was measured and decided.
-DRIFT = ResultKind("drift", is_permanent=True)
+DRIFT = ResultKind("drift", is_permanent=True)  # also the verdicts of `label_rate`
 LOG_AUDITS = ResultKind("log_audits", is_permanent=True)
-PROMOTIONS = ResultKind("promotions", is_permanent=True)
+PROMOTIONS = ResultKind("promotions", is_permanent=True)  # also the verdicts of `skill` and `calibration`
 CELLS = ResultKind("cells", is_permanent=True)
 COSTS = ResultKind("costs", is_permanent=True)
-COMPARISONS = ResultKind("comparisons", is_permanent=True)
+COMPARISONS = ResultKind("comparisons", is_permanent=True)  # of `fieldwise compare`, like CELLS and COSTS
 
 # `clean` removes results in this order, so each kind comes before the kind that it is made from.
-KINDS = (
+RESULT_KINDS = (
     CHECKPOINTS,
     CURVES,
     FAILURES,
@@ -84,13 +84,13 @@ KINDS = (
 
 # The verdicts on a table of shards lie within that table, so they are copied and removed with it.
 SHARD_GATES = ResultKind("_gate", revision=2)
-FIRST_SHARD_GATE = ResultKind(SHARD_GATES.folder, revision=1)  # one verdict on splits, labels and keys; only read
+FORMAT_1_SHARD_GATE = ResultKind(SHARD_GATES.folder, revision=1)  # one verdict on splits, labels and keys; only read
 
 _RELEASES_TABLE = "current"
 _LEASES_FOLDER = "leases"
 
 # A data file of each depth and format that jobs write. A source pattern that matches one would read results as data.
-SAMPLE_FILES = (
+EXAMPLE_RESULT_FILES = (
     f"{_RELEASES_TABLE}/part-00000.snappy.parquet",
     f"{STATS.folder}/0/summaries.parquet",
     f"{STATS.folder}/0/statistics.json",
@@ -102,7 +102,7 @@ _KEY_DIGITS = 16
 _ATTEMPT_DIGITS = 6
 _KEY = f"(?P<key>[0-9a-f]{{{_KEY_DIGITS}}})"
 _ATTEMPT = f"-[0-9a-f]{{{_ATTEMPT_DIGITS}}}"
-_ANY_KIND = "|".join(kind.folder for kind in KINDS)
+_ANY_KIND = "|".join(kind.folder for kind in RESULT_KINDS)
 _PATH_IN_ATTEMPT = re.compile(f"(?P<output>.*)/({_ANY_KIND})/(?P<name>{_KEY}{_ATTEMPT})(/.*)?", re.DOTALL)
 # Matches the name of an attempt, a checkpoint, a folder of curves or a folder of failures.
 _KEYED_NAME = re.compile(rf"(\w+_)?{_KEY}({_ATTEMPT}|\.safetensors|\.npz)?")

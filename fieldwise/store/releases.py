@@ -69,7 +69,8 @@ class Shortfall(Record):
     value: float
     variance: float
     since: int  # the number of the release before the first loss
-    # The user's limit when the last loss was published, or 0 for none. Stage keys tell 0 from 0.0, so an int stays one.
+    # The user's limit when the last loss was published, or 0 for none. The type includes int because 0 and 0.0
+    # hash to different stage keys, so reading must not turn one into the other.
     limit: int | float
 
 
@@ -83,7 +84,7 @@ class Release:
     report: str
     valid_auc: float
     parent: str | None = None  # the model that its training started from
-    start: str = "cold"  # the value of `window.start`
+    start: str = "cold"  # "cold", "warm" or "refresh", as asked for; `parent` is None if it started cold anyway
     newest_day: date | None = None  # None without a window
     days: Mapping[str, DayRecord] = field(default_factory=dict)  # by ISO date
     number: int = 0
@@ -131,6 +132,18 @@ def current_bundle(output: str) -> str:
     if current is None:
         raise InputError(f"No model is published in {output}. Run `fieldwise run` first, or pass --bundle.")
     return layout.resolve(output, current.bundle)
+
+
+def is_backfill(current: Release | None, newest_day: date | None) -> bool:
+    """Tell whether a window that ends on `newest_day` ends before that of the current model."""
+    if current is None or current.newest_day is None or newest_day is None:
+        return False
+    return newest_day < current.newest_day
+
+
+def is_same_model(first: Release, second: Release) -> bool:
+    """Tell whether two releases were trained from the same inputs."""
+    return layout.key_of(first.model) == layout.key_of(second.model)
 
 
 def with_current(releases: Releases, new: Release) -> Releases:
@@ -183,7 +196,7 @@ def _from_row(row: dict[str, Any], location: str) -> Release:
     version = row.get("format_version")
     if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{location} has format {version}, but this release reads up to {FORMAT_VERSION}. "
+            f"{location} has format {version}, but this version of Fieldwise reads up to {FORMAT_VERSION}. "
             "Upgrade Fieldwise, or choose another `output`."
         )
     document = dict(row)

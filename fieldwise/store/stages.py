@@ -24,7 +24,10 @@ def _no_further_check(folder: str) -> None:
 
 
 class Stage:
-    """One kind of result for one set of inputs. The inputs are JSON values, bytes or Records."""
+    """Where one kind of result is stored for one set of inputs. The inputs are JSON values, bytes or Records.
+
+    `output` is the config's, or the folder of a result that holds this one, as shards hold their verdicts.
+    """
 
     def __init__(self, output: str, kind: ResultKind, *inputs: object) -> None:
         self.output = output
@@ -97,7 +100,7 @@ def _open_whole[Opened](
         log.warning("A damaged result is not reused, but built again. %s", damage[0])
 
 
-def or_rebuilt(folder: str) -> str:
+def whole_or_equivalent(folder: str) -> str:
     """Return `folder`, or, if it is damaged or gone, another attempt that was built from the same inputs."""
     if not layout.attempt_at(folder):
         return folder

@@ -43,7 +43,7 @@ def find_unneeded(output: str, leases: Sequence[StoredLease], releases: Releases
     An item is needed if a running job uses it, if it changed after `cutoff`, if a release that has its files names
     it, or if a needed item depends on it.
     """
-    items = [item for kind in layout.KINDS for item in _list_items(output, kind)]
+    items = [item for kind in layout.RESULT_KINDS for item in _list_items(output, kind)]
     dependencies = _Dependencies(output, items)
     wanted = _wanted_for_themselves(items, leases, cutoff)
     kept_releases = [release for release in releases if release.has_files]

@@ -22,7 +22,7 @@ class ParityAudit(Verdict):
 
 
 def ensure_parity_audit(output: str, bundle: Bundle, shards: Shards | None = None) -> ParityAudit:
-    """Audit the bundle, unless it has been audited before and has passed every time.
+    """Reuse the bundle's stored audit. If there is none, or any stored one failed, audit it again.
 
     Give `shards` if they may have moved since the model was trained on them.
     """

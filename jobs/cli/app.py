@@ -1,12 +1,16 @@
-"""The commands, with their help and their own options. What each one does is in `jobs/commands/`."""
+"""The commands, with their help and their own options. What each one does is in `jobs/commands/`.
+
+A function under `@job` has no body: the decorator passes its options to `run` in `jobs/commands/<name>.py`,
+through `jobs.run_command`.
+"""
 
 from typing import Annotated
 
 import typer
 
 from jobs.cli.console import execute
-from jobs.cli.options import TABLE_HELP, Bundle, Input, Json, Output, Overrides, Result, Shards, flag, job
-from jobs.commands.table import Command
+from jobs.cli.options import TABLE_HELP, BundleOption, Input, Json, Output, Overrides, Result, ShardsOption, flag, job
+from jobs.command_names import Command
 
 app = typer.Typer(
     help="From a click log with hundreds of numeric fields to an audited ranking model.",
@@ -45,7 +49,7 @@ def doctor(
 
 @job(app, dated=True)
 def run(
-    shards: Shards = None,
+    shards: ShardsOption = None,
     accept_drift: Annotated[bool, flag("--accept-drift", "Go on although fields or labels moved.")] = False,
     no_publish: Annotated[bool, flag("--no-publish", "Apply the gates, but leave the current model.")] = False,
 ) -> None:
@@ -71,18 +75,19 @@ def shards() -> None:
 
 
 @job(app, dated=True)
-def train(shards: Shards = None) -> None:
+def train(shards: ShardsOption = None) -> None:
     """Train a model, and report its metrics."""
 
 
 @job(app, dated=True)
-def export(shards: Shards = None) -> None:
+def export(shards: ShardsOption = None) -> None:
     """Write the model as a self-contained bundle, without publishing it."""
 
 
 @job(app, dated=True)
 def compare(
-    dry_run: Annotated[bool, flag("--dry-run", "List the runs, and train nothing.")] = False, shards: Shards = None
+    dry_run: Annotated[bool, flag("--dry-run", "List the runs, and train nothing.")] = False,
+    shards: ShardsOption = None,
 ) -> None:
     """Tune and rank encoders on your data, and recommend one."""
 
@@ -92,7 +97,7 @@ def audit(
     serving_log: Annotated[
         str | None, typer.Option(metavar="PATH", help=f"What a service logged. {TABLE_HELP}")
     ] = None,
-    bundle: Bundle = None,
+    bundle: BundleOption = None,
 ) -> None:
     """Check a bundle against its training, or a service's log against the bundle and the source."""
 
@@ -102,13 +107,13 @@ def drift(
     input: Annotated[str | None, typer.Option(metavar="PATH", help=f"{TABLE_HELP} By default, the source.")] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Only rows from this time on.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Only rows before this time.")] = None,
-    bundle: Bundle = None,
+    bundle: BundleOption = None,
 ) -> None:
     """Compare a table with the rows that the model was trained on."""
 
 
 @job(app)
-def score(input: Input, output: Output, bundle: Bundle = None) -> None:
+def score(input: Input, output: Output, bundle: BundleOption = None) -> None:
     """Score a table on Spark."""
 
 
@@ -117,7 +122,7 @@ def transform(
     input: Input,
     output: Output,
     views: Annotated[list[str] | None, typer.Option("--as", metavar="VIEW", help=VIEWS_HELP)] = None,
-    bundle: Bundle = None,
+    bundle: BundleOption = None,
 ) -> None:
     """Write a table's z-scores, bucket ids or embeddings, for another model to use."""
 

@@ -14,7 +14,7 @@ from fieldwise.store import storage
 from fieldwise.store.s3 import without_instance_metadata
 from jobs.cli.exit_codes import ExitCode, exit_code_of
 from jobs.cli.signals import SignalWatch
-from jobs.commands.table import Command
+from jobs.command_names import Command
 from jobs.logs import log_progress
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import typer
 
 from jobs import run_command
 from jobs.cli.console import execute
-from jobs.commands.table import Command
+from jobs.command_names import Command
 
 TABLE_HELP = "A Delta table, or Parquet, CSV or JSON Lines files."
 
@@ -24,8 +24,10 @@ def flag(name: str, help: str) -> Any:
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="a.b=value", help="Override a config key.")]
 Json = Annotated[bool, flag("--json", "Print the result as one JSON object.")]
 Result = Annotated[str | None, typer.Option(metavar="PATH", help="Also write that object, with `exit_code`, here.")]
-Shards = Annotated[str | None, typer.Option(metavar="PATH", help="Use these shards; needs no source and no Java.")]
-Bundle = Annotated[str | None, typer.Option(metavar="PATH", help="Use this bundle, not the published one.")]
+ShardsOption = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Use these shards; needs no source and no Java.")
+]
+BundleOption = Annotated[str | None, typer.Option(metavar="PATH", help="Use this bundle, not the published one.")]
 Input = Annotated[str, typer.Option(metavar="PATH", help=TABLE_HELP)]
 Output = Annotated[str, typer.Option(metavar="PATH", help="The Delta table to write.")]
 

@@ -2,8 +2,8 @@
 
 from fieldwise.data.tasks import SplitMetrics
 from jobs.audits.parity import ensure_parity_audit
+from jobs.gates.decision import Candidate, check_may_publish, decide
 from jobs.gates.outcome import Outcome, describe_outcome, outcome_of
-from jobs.gates.promotion import Candidate, check_may_publish, decide
 from jobs.gates.training_rows import judge_shards
 from jobs.stages.publish import publish
 from jobs.stages.repair import repair_current
@@ -29,7 +29,7 @@ def run(workspace: Workspace, bundle: str, force: bool = False) -> PromoteResult
 
     data_results = [
         *data.judge_days(exported.statistics),
-        *data.judge_statistics(exported.statistics),
+        *data.judge_table_label_rate(exported.statistics),
         *judge_shards(model.shards, config),
     ]
     audit = ensure_parity_audit(config.output, exported, model.shards)

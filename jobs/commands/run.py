@@ -2,16 +2,17 @@
 
     source -> stats -> shards -> train -> export -> audit -> publish
 
-Each stage reuses its stored result if its inputs are unchanged. Gates stand between the stages: those before training
-stop the job with a `GateError`, and those after it decide whether the model is published.
+The stages from `stats` to `audit` reuse their stored result if their inputs are unchanged. Gates stand
+between the stages: those before training stop the job with a `GateError`, and those after it decide whether
+the model is published.
 """
 
 from jobs.audits.parity import ensure_parity_audit
 from jobs.commands import train
+from jobs.gates.decision import Candidate, check_may_publish, decide
 from jobs.gates.new_data import NEW_DATA_GATES, check_new_data, drifted_fields
 from jobs.gates.outcome import Outcome, describe_outcome, outcome_of
-from jobs.gates.promotion import Candidate, check_may_publish, decide
-from jobs.gates.training_rows import check_gate
+from jobs.gates.training_rows import check_fit_to_train
 from jobs.stages.export import ensure_bundle
 from jobs.stages.launchers import open_launcher
 from jobs.stages.publish import publish
@@ -34,32 +35,32 @@ def run(
 ) -> RunResult | None:
     config = workspace.config
     repair_current(config)
-    data = open_data_plan(workspace, shards)  # a snapshot, or a window of days
+    data = open_data_plan(workspace, shards)  # the stage `source`: the whole table, or a window of days
     check_may_publish(data)
 
     with open_launcher(workspace) as launcher:  # local, Spark, or horovodrun or torchrun
         if launcher.is_follower:
             launcher.follow()
             return None
-        start = data.starting_point()
+        starting_point = data.starting_point()
 
-        # source
+        # the gates on a window's new days
         day_results = data.judge_days()
         check_new_data(day_results, accept_drift)
 
         # stats
         stats = ensure_statistics(data)
-        stats_results = data.judge_statistics(stats.statistics)
+        stats_results = data.judge_table_label_rate(stats.statistics)
         check_new_data(stats_results, accept_drift)
 
         # shards
         packed = ensure_shards(data, stats)
-        shard_results = check_gate(packed, config)
+        shard_results = check_fit_to_train(packed, config)
 
         # train
         if not launcher.needs_spark:
             workspace.release_spark()  # a cluster gets its executors back before hours of training
-        model = ensure_model(config, packed, start, launcher)
+        model = ensure_model(config, packed, starting_point, launcher)
 
     # export
     bundle = ensure_bundle(model, config.export)

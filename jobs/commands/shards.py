@@ -4,8 +4,8 @@ import logging
 
 from fieldwise.errors import GateError
 from fieldwise.store.records import Record
-from jobs.gates.training_rows import check_gate
-from jobs.stages.shards import prepare_shards
+from jobs.gates.training_rows import check_fit_to_train
+from jobs.stages.shards import run_until_shards
 from jobs.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -18,9 +18,9 @@ class ShardsResult(Record):
 
 
 def run(workspace: Workspace) -> ShardsResult:
-    shards = prepare_shards(workspace)
+    shards = run_until_shards(workspace)
     try:
-        check_gate(shards, workspace.config)
+        check_fit_to_train(shards, workspace.config)
     except GateError as refusal:
         log.warning("%s Training will refuse these shards.", refusal)
     return ShardsResult(table=shards.table, stats_id=shards.stats_id, rows=shards.rows)

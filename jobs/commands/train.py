@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from fieldwise.data.tasks import Metrics, SplitMetrics
 from fieldwise.errors import listing
 from fieldwise.store.records import Record
-from jobs.gates.training_rows import check_gate
+from jobs.gates.training_rows import check_fit_to_train
 from jobs.stages.launchers import open_launcher
 from jobs.stages.shards import ensure_shards
 from jobs.stages.source import open_data_plan
@@ -41,13 +41,13 @@ def run_until_trained(workspace: Workspace, shards_path: str | None) -> "StoredM
         if launcher.is_follower:
             launcher.follow()
             return None
-        start = data.starting_point()
+        starting_point = data.starting_point()
         stats = ensure_statistics(data)
         shards = ensure_shards(data, stats)
-        check_gate(shards, workspace.config)
+        check_fit_to_train(shards, workspace.config)
         if not launcher.needs_spark:
             workspace.release_spark()  # a cluster gets its executors back before hours of training
-        return ensure_model(workspace.config, shards, start, launcher)
+        return ensure_model(workspace.config, shards, starting_point, launcher)
 
 
 def result_of(model: "StoredModel") -> TrainResult:

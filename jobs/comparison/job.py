@@ -13,11 +13,11 @@ from fieldwise.store.small_tables import SmallTable
 from fieldwise.store.stages import Stage
 from jobs.comparison.matrix import Matrix, fill_matrix
 from jobs.comparison.summarising import run_table, summarise
-from jobs.gates.training_rows import check_gate
+from jobs.gates.training_rows import check_fit_to_train
 from jobs.launch.cells import LocalCells, run_on_spark
 from jobs.launch.probe import probe_executors, probe_this_host
 from jobs.report.comparison import render_comparison
-from jobs.stages.shards import prepare_shards
+from jobs.stages.shards import run_until_shards
 from jobs.workspace import Workspace
 from training.comparison.plan import Plan
 from training.comparison.summary import ComparisonResult
@@ -58,7 +58,7 @@ def _shards_by_dataset(workspace: Workspace, plan: Plan, shards_path: str | None
     if shards_path and len(plan.datasets) > 1:
         raise InputError("--shards gives one dataset, but `compare.datasets` lists several. Use one or the other.")
     by_dataset = {
-        name: Shards.open(shards_path) if shards_path else prepare_shards(workspace.with_config(config))
+        name: Shards.open(shards_path) if shards_path else run_until_shards(workspace.with_config(config))
         for name, config in plan.datasets.items()
     }
     for name, shards in by_dataset.items():
@@ -70,7 +70,7 @@ def _check_dataset(name: str, config: Config, shards: Shards) -> None:
     metric = config.task.main_metric
     if metric != AUC:
         raise InputError(f"`compare` ranks by AUC, but the dataset {name!r} is measured by {metric.title}.")
-    check_gate(shards, config)
+    check_fit_to_train(shards, config)
     check_trainable(shards, config.tasks)
     numeric_fields = shards.statistics.numeric
     with_fixed_encoder = per_field(config.model.field_encoders, numeric_fields, "model.field_encoders")

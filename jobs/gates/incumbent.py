@@ -1,4 +1,4 @@
-"""The published model that a new one is held to."""
+"""The published model that a new one is compared with."""
 
 import logging
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class NotComparableError(Exception):
 
 @dataclass(frozen=True)
 class Incumbent:
-    """A release, with its stored files."""
+    """A release to compare with, and its stored files. It is the current one, or the one before a series of losses."""
 
     output: str
     release: Release

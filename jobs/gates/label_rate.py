@@ -18,7 +18,7 @@ from jobs.gates.verdicts import GateResult, ensure_verdict
 def judge_day_rates(
     config: Config, new: Mapping[date, LabelCount], trusted: Mapping[date, LabelCount]
 ) -> list[GateResult]:
-    """Hold each new day to the rate that the trusted days suggest. There is no verdict if no day can be checked."""
+    """Compare each new day's rate with a forecast from the trusted days. No verdict if no day can be checked."""
     if Gate.LABEL_RATE not in config.task.label_gates:
         return []
     checks = check_days(new, trusted, config.gates.label_rate_factor)
@@ -26,7 +26,7 @@ def judge_day_rates(
 
 
 def judge_table_rate(config: Config, new: Statistics, current: Statistics) -> list[GateResult]:
-    """Hold all train rows to the current model's rate. There is no verdict if that is unknown, or nothing is new."""
+    """Compare the train rows' rate with the current model's. No verdict if that is unknown, or nothing is new."""
     if Gate.LABEL_RATE not in config.task.label_gates:
         return []
     if new.id == current.id or new.positives is None or current.positives is None:

@@ -19,12 +19,12 @@ def judge_model(model: "StoredModel", config: Config) -> list[GateResult]:
     factor = config.gates.calibration_factor
 
     def skill(folder: str) -> Verdict:
-        from expectations.promotion import judge_skill
+        from expectations.model_gates import judge_skill
 
         return judge_skill(metrics, model.shards, factor, folder)
 
     def calibration(folder: str) -> Verdict:
-        from expectations.promotion import judge_calibration
+        from expectations.model_gates import judge_calibration
 
         return judge_calibration(metrics, model.shards, factor, folder)
 

@@ -3,10 +3,10 @@
 from pydantic import SerializeAsAny
 
 from fieldwise.data.tasks import Metrics
-from fieldwise.gates.comparison import PairedMetrics
+from fieldwise.gates.head_to_head import PairedMetrics
 from fieldwise.gates.names import Gate
 from fieldwise.gates.paired import Estimate
-from jobs.gates.promotion import Decision
+from jobs.gates.decision import Decision
 from jobs.gates.verdicts import GateSummary, describe_verdict, failures, parity_result
 
 

@@ -1,107 +1,92 @@
-"""Decide whether a bundle may be published. `run` and `promote` both come here, so no release skips a gate."""
+"""The gate `promotion`: how a candidate stands against the current model, and against the releases before it."""
 
-import logging
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from fieldwise.data.target import check_same_target
+from fieldwise.config.settings import GateSettings
+from fieldwise.data.tasks import Metrics
+from fieldwise.errors import listing
+from fieldwise.gates.head_to_head import LEVEL, METRICS, Comparison, PairedMetrics
 from fieldwise.gates.names import Gate
+from fieldwise.gates.paired import Estimate
+from fieldwise.gates.shortfall import open_shortfall, shortfall_after
 from fieldwise.serving.bundle import Bundle
-from fieldwise.store.layout import relative
-from fieldwise.store.releases import Release, current_of
-from jobs.audits.parity import ParityAudit
-from jobs.gates.model_quality import judge_model
-from jobs.gates.standing import Standing, judge_standing
-from jobs.gates.verdicts import GateResult, GateSummary, failures, summarise_gates
+from fieldwise.shards.table import Shards
+from fieldwise.store import layout
+from fieldwise.store.releases import Release, Releases, ReleaseStatus, Shortfall
+from fieldwise.store.stages import Stage
+from fieldwise.store.verdicts import Verdict
+from jobs.gates.head_to_head import ensure_comparison
+from jobs.gates.incumbent import Incumbent, NotComparableError
+from jobs.gates.verdicts import GateResult, ensure_verdict
 from jobs.stages.data_plan import DataPlan
-from jobs.stages.publish import is_same_model
-
-if TYPE_CHECKING:
-    from training.stored_model import StoredModel
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A model that is trained, exported and audited."""
+class Standing:
+    """The outcome of comparing a candidate with the current model. It has no `results` if they were not compared."""
 
-    model: "StoredModel"
-    bundle: Bundle
-    audit: ParityAudit
-
-
-@dataclass(frozen=True)
-class Decision:
-    """What the gates made of a candidate."""
-
-    candidate: Candidate
-    gates: GateSummary
-    standing: Standing
-    release: Release  # what to publish if the gates have passed
-    is_backfill: bool
+    results: Sequence[GateResult] = ()
+    current_metrics: PairedMetrics | Metrics | None = None  # on the candidate's validation rows
+    difference: dict[str, Estimate] | None = None  # by metric, the candidate's less the current model's
+    notes: Sequence[str] = ()  # for the user
+    shortfall: Mapping[str, Shortfall] = field(default_factory=dict)  # by metric, for the candidate's release
 
 
-def check_may_publish(data: DataPlan) -> None:
-    """Refuse, before any stage runs, a job whose model could never follow the current one."""
-    data.check_publishable()
-    current = current_of(data.releases)
-    if current:
-        check_same_target(data.config.output, current, data.target)
-
-
-def decide(
-    data: DataPlan,
-    candidate: Candidate,
-    data_results: Sequence[GateResult],
-    accepted: Collection[Gate] = (),
-    force: bool = False,
-) -> Decision:
-    """Apply the gates on the model, and combine them with `data_results`, those of the gates before training.
-
-    The `accepted` gates are overruled if they fail, and with `force` all are. Parity is never overruled.
-    """
-    release = _release_of(data, candidate)
-    overrulable: set[str] = set(Gate) if force else set(accepted)
-    incumbent = data.incumbent
-    is_comparable = Gate.PROMOTION in data.config.task.label_gates
-    standing = Standing()
-    if incumbent and is_same_model(incumbent.release, release):
-        # This is a rerun. A scheduler's retry must not raise an alarm that a person has answered.
-        overrulable.update(incumbent.release.overruled)
-        if is_comparable and data.has_fresh_validation_rows:
-            standing = Standing(current_metrics=candidate.model.manifest.metrics.valid)
-    elif incumbent and is_comparable and candidate.audit.passed:
-        standing = judge_standing(data, incumbent, candidate.bundle, candidate.model.shards)
-    for note in standing.notes:
-        log.warning("%s", note)
-
-    parity = GateResult.of(Gate.PARITY, candidate.audit)
-    results = [*data_results, parity, *judge_model(candidate.model, data.config), *standing.results]
-    overrulable.discard(Gate.PARITY)
-    overruled = {result.gate for result in failures(results) if result.gate in overrulable}
-    gates = summarise_gates(results, overruled)
-
-    # Losses that a person has accepted are not held against later models.
-    shortfall = {} if Gate.PROMOTION in overruled else standing.shortfall
-    release = replace(release, forced=force, overruled=[gate.value for gate in gates.overruled], shortfall=shortfall)
-    return Decision(candidate, gates, standing, release, data.is_backfill)
-
-
-def _release_of(data: DataPlan, candidate: Candidate) -> Release:
+def judge_promotion(data: DataPlan, incumbent: Incumbent, candidate: Bundle, shards: Shards) -> Standing:
+    """Compare the candidate with the incumbent. If that is impossible, the gate is left out and a note says why."""
     output = data.config.output
-    manifest = candidate.model.manifest
-    return Release(
-        bundle=relative(output, candidate.bundle.folder),
-        stats_id=manifest.stats_id,
-        model=relative(output, candidate.model.folder),
-        report=relative(output, candidate.audit.report),
-        valid_auc=data.config.task.main_metric.value_in(manifest.metrics.valid),
-        parent=manifest.warm_start.folder if manifest.warm_start else None,
-        start=data.start,
-        newest_day=data.newest_day,
-        days=data.days_of_release(candidate.model.shards),
-        label=data.target.label,
-        positive=list(data.target.positive),
+    limits = data.config.gate_limits
+    current = incumbent.release
+    try:
+        comparison = ensure_comparison(data, incumbent, candidate, shards)
+    except NotComparableError as reason:
+        note = f"The model was not compared with the current one: {reason}."
+        return Standing(notes=[note], shortfall=current.shortfall)
+    notes = []
+    if comparison.lost_fields:
+        notes.append(f"The rows lack {listing(comparison.lost_fields)}, which the current model took as missing.")
+
+    # Small losses must not add up to a large one. With a window, each release is measured on other rows, so
+    # the losses are summed. Without one, the rows are the same and the sum's interval would be too wide. So
+    # the candidate is compared directly with the release before the first loss.
+    earlier: dict[int, Comparison] = {}
+    if not data.has_fresh_validation_rows:
+        for release in _releases_before_the_losses(data.releases, current, comparison, limits):
+            try:
+                earlier[release.number] = ensure_comparison(data, Incumbent(output, release), candidate, shards)
+            except NotComparableError as reason:
+                notes.append(f"The model was not compared with release {release.number}: {reason}.")
+
+    return Standing(
+        results=[_ensure_verdict(output, comparison, earlier, current, limits)],
+        current_metrics=comparison.current,
+        difference={metric: difference.estimate(LEVEL) for metric, difference in comparison.differences.items()},
+        notes=notes,
+        shortfall=shortfall_after(comparison, current, limits),
     )
+
+
+def _releases_before_the_losses(
+    releases: Releases, current: Release, comparison: Comparison, limits: GateSettings
+) -> Releases:
+    """For each series of losses that the candidate would lengthen, return the release before it if that is kept."""
+    numbers = set()
+    for metric in METRICS:
+        shortfall = open_shortfall(current, metric, limits)
+        if shortfall and comparison.loss(metric).value > 0:
+            numbers.add(shortfall.since)
+    return [release for release in releases if release.number in numbers and release.status == ReleaseStatus.EARLIER]
+
+
+def _ensure_verdict(
+    output: str, comparison: Comparison, earlier: Mapping[int, Comparison], current: Release, limits: GateSettings
+) -> GateResult:
+    def judge(folder: str) -> Verdict:
+        from expectations.model_gates import judge_candidate
+
+        return judge_candidate(comparison, current, limits, folder, earlier)
+
+    comparisons = [comparison, *earlier.items()]
+    inputs = (Gate.PROMOTION, comparisons, current.shortfall, current.valid_auc, limits.model_dump())
+    return ensure_verdict(Gate.PROMOTION, Stage(output, layout.PROMOTIONS, *inputs), judge)

@@ -21,7 +21,7 @@ from jobs.gates.verdicts import GateResult, ensure_verdict, failures, refusal
 from jobs.stages.data_plan import DataPlan
 
 
-def check_gate(shards: Shards, config: Config) -> list[GateResult]:
+def check_fit_to_train(shards: Shards, config: Config) -> list[GateResult]:
     """Return the gates' results, or raise a `GateError` if the shards are not fit to train on."""
     results = judge_shards(shards, config)
     reasons = [result.reasons() for result in failures(results)]
@@ -33,7 +33,7 @@ def check_gate(shards: Shards, config: Config) -> list[GateResult]:
 def judge_shards(shards: Shards, config: Config) -> list[GateResult]:
     """Return the gates' results. A verdict that is not stored yet is reached from the shards alone."""
     label_gates = config.task.label_gates
-    counts = packed_from(shards)
+    counts = read_packed_from(shards)
     results = []
     if counts is None:
         results += _judge_without_counts(shards, config)
@@ -47,9 +47,9 @@ def judge_shards(shards: Shards, config: Config) -> list[GateResult]:
     return results
 
 
-def ensure_source_counts(data: DataPlan, shards: Shards) -> None:
-    """Count what the gates need and only the source can tell, and store it beside the shards."""
-    if packed_from(shards):
+def ensure_packed_from(data: DataPlan, shards: Shards) -> None:
+    """Store a `PackedFrom` beside the shards: the keys' counts, the splits, the window and its days."""
+    if read_packed_from(shards):
         return
     from pipelines.keys import count_keys
 
@@ -66,16 +66,16 @@ def ensure_source_counts(data: DataPlan, shards: Shards) -> None:
         write_manifest(folder, counts)
 
 
-def packed_from(shards: Shards) -> PackedFrom | None:
-    """Read what `ensure_source_counts` has stored, if it has."""
+def read_packed_from(shards: Shards) -> PackedFrom | None:
+    """Read what `ensure_packed_from` has stored, if it has."""
     folder = _stage(shards, "packed_from").first_finished()
     return read_manifest(folder, PackedFrom) if folder else None
 
 
 def _judge_without_counts(shards: Shards, config: Config) -> list[GateResult]:
-    """Judge shards that are of format 1, that no job wrote, or whose job was killed before it had counted."""
+    """Judge shards that have no `PackedFrom`: of format 1, written from Python, or left by a job that was killed."""
     # Format 1 has a single verdict on the splits, the labels and the keys.
-    folder = Stage(shards.table, layout.FIRST_SHARD_GATE).first_finished()
+    folder = Stage(shards.table, layout.FORMAT_1_SHARD_GATE).first_finished()
     if folder:
         return [GateResult.of(Gate.TRAINING_DATA, read_verdict(folder))]
     if config.key and shards.statistics.origin.source is not None:

@@ -13,6 +13,6 @@ def encode_run(run: "Run") -> str:
 
 def decode_run(run_json: str) -> "Run":
     """Rebuild the run, which opens its shards."""
-    from training.runs import Run, RunPlan
+    from training.runs import Run, SerializedRun
 
-    return Run.from_plan(RunPlan.model_validate(json.loads(run_json)))
+    return Run.from_plan(SerializedRun.model_validate(json.loads(run_json)))

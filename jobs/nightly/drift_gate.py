@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def judge_drift(
     config: Config, source: SourceDays, day: date, incumbent: Incumbent, fields: FieldPlan | Statistics
 ) -> list[GateResult]:
-    """Hold one day to the incumbent's statistics. There is no verdict if no field can be compared."""
+    """Compare one day with the incumbent's statistics. There is no verdict if no field can be compared."""
     bundle = incumbent.bundle
     if bundle is None:
         return []

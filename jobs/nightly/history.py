@@ -27,7 +27,7 @@ class DayHistory:
         return LabelCount(self._source.days[day].rows, self._positives[day])
 
     def trusted_counts(self) -> dict[date, LabelCount]:
-        """Return the label counts of recent days that have passed the gates.
+        """Return the label counts of recent days that a release has recorded, even one whose gates were overruled.
 
         They are taken as the releases recorded them. So days that are all rewritten with the same fault cannot vouch
         for each other.

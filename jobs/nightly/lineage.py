@@ -45,5 +45,5 @@ def _has_seen_held_out_days(release: Release, window: Window) -> bool:
     first_held_out = min(day for day, split in window.splits.items() if split != "train")
     if release.newest_day is None:
         # It was trained without a window, so it may have seen any row from before it was published.
-        return release.published_at > window.start(first_held_out)
+        return release.published_at > window.midnight(first_held_out)
     return last_trained_day(release) >= first_held_out

@@ -17,14 +17,15 @@ from fieldwise.store.layout import relative, resolve
 from fieldwise.store.releases import DayRecord, Release
 from jobs.gates.incumbent import NotComparableError
 from jobs.gates.label_rate import judge_day_rates
-from jobs.gates.training_rows import packed_from
+from jobs.gates.training_rows import read_packed_from
 from jobs.gates.verdicts import GateResult
 from jobs.nightly.days import SourceDays
 from jobs.nightly.drift_gate import judge_drift
 from jobs.nightly.history import DayHistory
 from jobs.nightly.lineage import last_trained_day, parent_of, start_of, trained_days
 from jobs.nightly.summaries import ensure_day_summary
-from jobs.stages.data_plan import DataPlan, StartingPoint, StatisticsManifest, StoredStatistics
+from jobs.stages.data_plan import DataPlan, StartingPoint
+from jobs.stages.stored_statistics import StatisticsManifest, StoredStatistics
 from jobs.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -44,11 +45,11 @@ class WindowPlan(DataPlan):
         super().__init__(workspace, shards_path)
         self._source = SourceDays(workspace)
         window = self._source.window
-        window.check_over()
+        window.check_days_have_ended()
         self.newest_day = max(window.splits)
-        self.start = start_of(self.releases, window)
+        self.start_mode = start_of(self.releases, window)
         self._history = DayHistory(self.config, self._source, self.releases)
-        self._parent = None if self.start == "cold" else parent_of(self.releases, window)
+        self._parent = None if self.start_mode == "cold" else parent_of(self.releases, window)
         if self._parent:
             check_same_target(self.config.output, self._parent, self.config.task.target)
 
@@ -72,7 +73,7 @@ class WindowPlan(DataPlan):
     @cached_property
     def _frozen_statistics(self) -> Statistics | None:
         """The parent's statistics, if this run keeps them."""
-        if self._parent is None or self.start != "warm":
+        if self._parent is None or self.start_mode != "warm":
             return None
         return Statistics.load(resolve(self.config.output, self._parent.model))
 
@@ -109,19 +110,19 @@ class WindowPlan(DataPlan):
     # Training
 
     def starting_point(self) -> StartingPoint:
-        from training.runs import Parent, settings_after
+        from training.runs import Parent, warm_start_settings
         from training.stored_model import StoredModel
 
         if self._parent is None:
             return StartingPoint(self.config.model)
         parent_model = StoredModel(self.config.output, resolve(self.config.output, self._parent.model))
         fields = self.given_shards.statistics if self.given_shards else self._source.fields
-        settings = settings_after(parent_model, self.config.model, fields.numeric)
-        return StartingPoint(settings, Parent(folder=self._parent.model, refreshed=self.start == "refresh"))
+        settings = warm_start_settings(parent_model, self.config.model, fields.numeric)
+        return StartingPoint(settings, Parent(folder=self._parent.model, refreshed=self.start_mode == "refresh"))
 
     # Gates
 
-    def check_publishable(self) -> None:
+    def check_plan_can_publish(self) -> None:
         if self._shards_path:
             raise InputError("A dated run needs the source, to check its days. Use `train --shards`, and then `run`.")
 
@@ -136,10 +137,10 @@ class WindowPlan(DataPlan):
                 results += judge_drift(self.config, self._source, day, self.incumbent, fields or self._source.fields)
         return results
 
-    def judge_statistics(self, stats: Statistics) -> list[GateResult]:
+    def judge_table_label_rate(self, stats: Statistics) -> list[GateResult]:
         return []  # the label's rate has been judged day by day
 
-    def has_rows_of(self, bundle: Bundle) -> bool:
+    def has_validation_rows_of(self, bundle: Bundle) -> bool:
         return True  # a window is never judged without its source
 
     def validation_key(self) -> object:
@@ -155,8 +156,8 @@ class WindowPlan(DataPlan):
     # Publishing
 
     def days_of_release(self, shards: Shards) -> dict[str, DayRecord]:
-        """Return the days as they were when the model learnt them, so the next run finds any that have changed."""
-        counts = packed_from(shards)
+        """Return the days as they were when the shards were packed, so the next run finds any that have changed."""
+        counts = read_packed_from(shards)
         if counts and counts.days:
             return counts.days
         return self.day_records()  # shards of format 1 record no days

@@ -16,9 +16,9 @@ def learning_curves(history: History) -> list[Chart]:
     def curve(values: Sequence[float], name: str, colour: str) -> Spec:
         return {"x": epochs, "y": values, "name": name, "mode": "lines+markers", "line": {"color": colour}}
 
-    valid_auc = curve([validation.valid_auc for validation in history], "valid", BLUE)
-    train_loss = curve([validation.train_logloss for validation in history], "train", ORANGE)
-    valid_loss = curve([validation.valid_logloss for validation in history], "valid", BLUE)
+    valid_auc = curve([validation.valid_value for validation in history], "valid", BLUE)
+    train_loss = curve([validation.train_loss for validation in history], "train", ORANGE)
+    valid_loss = curve([validation.valid_loss for validation in history], "valid", BLUE)
 
     # Ticks stand at whole epochs, unless training ended within the first.
     tick_step = max(1, epochs[-1] // EPOCH_TICKS) if epochs[-1] >= 1 else None

@@ -20,38 +20,15 @@ from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards
 from fieldwise.stats.origin import Origin
 from fieldwise.stats.statistics import Statistics
-from fieldwise.store.manifests import Manifest
-from fieldwise.store.records import omitted_if_none
-from fieldwise.store.releases import DayRecord, Release, Releases, current_of, read_releases
+from fieldwise.store.releases import DayRecord, Release, Releases, current_of, is_backfill, read_releases
 from jobs.gates.incumbent import Incumbent
 from jobs.gates.verdicts import GateResult
-from jobs.stages.publish import is_backfill
+from jobs.stages.stored_statistics import StatisticsManifest, StoredStatistics
 from jobs.workspace import Workspace
 
 if TYPE_CHECKING:
     from pipelines.spark.scan import Table
     from training.runs import Parent
-
-
-class StatisticsManifest(Manifest):
-    """What is stored beside fitted statistics."""
-
-    stats_id: str
-    rows: dict[str, int] | None = omitted_if_none()  # by split; a window counts its rows by day instead
-    days: list[str] = []  # the folders of the days' summaries, relative to `output`
-
-
-@dataclass(frozen=True)
-class StoredStatistics:
-    """Statistics, and the folder that holds them."""
-
-    folder: str
-    statistics: Statistics
-
-    @property
-    def table(self) -> str:
-        """The Delta table that shows them to other tools."""
-        return f"{self.folder}/table"
 
 
 @dataclass(frozen=True)
@@ -69,8 +46,8 @@ class DataPlan(ABC):
     has_fresh_validation_rows: bool
     # The newest day of the rows, if they are divided by day.
     newest_day: date | None
-    # How training starts: "cold", "warm" or "refresh".
-    start: str
+    # How training is asked to start: "cold", "warm" or "refresh". Without a parent, all three start cold.
+    start_mode: str
 
     def __init__(self, workspace: Workspace, shards_path: str | None = None) -> None:
         self.workspace = workspace
@@ -84,7 +61,7 @@ class DataPlan(ABC):
 
     @cached_property
     def target(self) -> Target:
-        """What a model of these rows predicts. Given shards know that better than the config does."""
+        """What a model of these rows predicts. With `--shards`, the label that they were packed with wins."""
         if self.given_shards:
             packed_target = target_of_statistics(self.given_shards.statistics)
             if packed_target:
@@ -123,7 +100,7 @@ class DataPlan(ABC):
 
     @abstractmethod
     def shards_key(self, stats: Statistics) -> Sequence[object]:
-        """Identify the rows to pack, as far as the statistics do not."""
+        """Return what the shards' key needs, besides the statistics' key, to identify the rows to pack."""
 
     @abstractmethod
     def rows_to_pack(self, stats: Statistics) -> "Table":
@@ -146,28 +123,34 @@ class DataPlan(ABC):
     # Gates
 
     @abstractmethod
-    def check_publishable(self) -> None:
-        """Refuse a job that could publish a model whose days no gate has checked."""
+    def check_plan_can_publish(self) -> None:
+        """Refuse `--shards` with a window, and a config without a window if the current model had one.
+
+        Either would publish a model whose days no gate has checked.
+        """
 
     @abstractmethod
     def judge_days(self, fields: Statistics | None = None) -> list[GateResult]:
-        """Apply the gates on new days. `fields` are those of a model that is trained already."""
+        """Apply the gates `label_rate` and `drift` to a window's new days.
+
+        `promote` passes its bundle's statistics as `fields`, to check those fields and not the config's.
+        """
 
     @abstractmethod
-    def judge_statistics(self, stats: Statistics) -> list[GateResult]:
-        """Apply the gates that hold new statistics to the incumbent's."""
+    def judge_table_label_rate(self, stats: Statistics) -> list[GateResult]:
+        """Apply the gate `label_rate` to a whole table: compare its train rows' rate with the incumbent's."""
 
     @abstractmethod
-    def has_rows_of(self, bundle: Bundle) -> bool:
+    def has_validation_rows_of(self, bundle: Bundle) -> bool:
         """Tell whether the source is at hand, and still holds the rows that `bundle` was validated on."""
 
     @abstractmethod
     def validation_key(self) -> object:
-        """Identify the validation rows, as far as the shards do not."""
+        """Return what a comparison's key needs, besides the shards' id, to identify the validation rows."""
 
     @abstractmethod
     def rows_to_compare_on(self, source: "Table", release: Release) -> "Table":
-        """Narrow `source` to where the validation rows that are new to `release` lie.
+        """Return a part of `source` that holds all the validation rows that `release` was not trained on.
 
         Raises `NotComparableError` if there are none.
         """

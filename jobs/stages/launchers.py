@@ -99,7 +99,7 @@ class SparkLauncher(Launcher):
 class _Instruction(Record):
     """What rank 0 tells its followers. If it holds nothing, the model is trained already."""
 
-    run: str | None = None  # a `RunPlan` as JSON, because importing that class loads torch
+    run: str | None = None  # a `SerializedRun` as JSON, because importing that class loads torch
     error: ErrorReport | None = None
 
 
@@ -126,13 +126,13 @@ class ExternalLauncher(Launcher):
         train_rank(run, self._engine)
 
     def follow(self) -> None:
-        from training.runs import Run, RunPlan, train_rank
+        from training.runs import Run, SerializedRun, train_rank
 
         instruction = _Instruction.model_validate_json(self._engine.share(""))
         if instruction.error:
             raise instruction.error.to_error()
         if instruction.run:
-            run = Run.from_plan(RunPlan.model_validate_json(instruction.run))
+            run = Run.from_plan(SerializedRun.model_validate_json(instruction.run))
             train_rank(run, self._engine)
 
     @contextmanager

@@ -1,12 +1,18 @@
 """The stage `publish`: make a release the current one, in one commit to the table of releases."""
 
 from dataclasses import replace
-from datetime import date
 
 from fieldwise.errors import FieldwiseError, GateError, InputError
-from fieldwise.store.layout import key_of
 from fieldwise.store.records import Record
-from fieldwise.store.releases import Release, Releases, change_releases, current_of, with_current
+from fieldwise.store.releases import (
+    Release,
+    Releases,
+    change_releases,
+    current_of,
+    is_backfill,
+    is_same_model,
+    with_current,
+)
 
 
 class WithdrawnRefusal(Record):
@@ -21,8 +27,9 @@ class WithdrawnRefusal(Record):
 def publish(output: str, candidate: Release, seen: Releases | None) -> bool:
     """Make `candidate` the current release, unless it is a backfill. Return whether it is the current one.
 
-    `seen` are the releases that the gates saw. If they are given, the candidate replaces only the model that was
-    current among them.
+    `seen` are the releases as the gates read them. If another model has become current since, the candidate
+    was not compared with it, and this raises an error. It raises a `GateError` if the candidate was rolled
+    back. A forced candidate is published even if it is a backfill or was rolled back.
     """
     releases = change_releases(output, lambda latest: _with_candidate(latest, candidate, seen))
     current = current_of(releases)
@@ -32,7 +39,7 @@ def publish(output: str, candidate: Release, seen: Releases | None) -> bool:
 def _with_candidate(releases: Releases, candidate: Release, seen: Releases | None) -> Releases:
     """Return the releases as they should be once the candidate is published."""
     if candidate.newest_day is None:
-        check_current_is_undated(releases)
+        check_current_has_no_window(releases)
     current = current_of(releases)
     if current and current.bundle == candidate.bundle:
         return releases
@@ -49,7 +56,7 @@ def _with_candidate(releases: Releases, candidate: Release, seen: Releases | Non
     return with_current(releases, candidate)
 
 
-def check_current_is_undated(releases: Releases) -> None:
+def check_current_has_no_window(releases: Releases) -> None:
     """Refuse to replace a nightly model with one from a config without a window, which checks no day."""
     current = current_of(releases)
     if current and current.newest_day:
@@ -57,18 +64,6 @@ def check_current_is_undated(releases: Releases) -> None:
             "The current model came from a config with a `window`, and this one did not. "
             "Put the `window` back, or choose another `output`."
         )
-
-
-def is_backfill(current: Release | None, newest_day: date | None) -> bool:
-    """Tell whether a model whose rows end on `newest_day` is older than the current one."""
-    if current is None or current.newest_day is None or newest_day is None:
-        return False
-    return newest_day < current.newest_day
-
-
-def is_same_model(first: Release, second: Release) -> bool:
-    """Tell whether two releases were trained from the same inputs."""
-    return key_of(first.model) == key_of(second.model)
 
 
 def _check_was_current(current: Release, seen: Releases) -> None:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def repair_current(config: Config) -> None:
-    """Repair the current release's bundle. If that fails, only warn, since the job may still publish a whole one."""
+    """Repair the current release's bundle. If that fails, only warn: the job may still publish a new one."""
     current = current_of(read_releases(config.output))
     if current is None:
         return

@@ -3,18 +3,19 @@
 from fieldwise.shards.table import Shards, finish_shards
 from fieldwise.store import layout
 from fieldwise.store.stages import Stage
-from jobs.gates.training_rows import ensure_source_counts, judge_shards
-from jobs.stages.data_plan import DataPlan, StoredStatistics
+from jobs.gates.training_rows import ensure_packed_from, judge_shards
+from jobs.stages.data_plan import DataPlan
 from jobs.stages.source import open_data_plan
 from jobs.stages.stats import ensure_statistics
+from jobs.stages.stored_statistics import StoredStatistics
 from jobs.workspace import Workspace
 
 # The keys of the config that the shards depend on, besides those of the statistics.
 CONFIG_KEYS = {"keep_negatives", "metrics"}
 
 
-def prepare_shards(workspace: Workspace) -> Shards:
-    """Run the stages from the source to the shards, with no gate between them."""
+def run_until_shards(workspace: Workspace) -> Shards:
+    """Run the stages from the source to the shards. No gate stops them, but the shards' verdicts are stored."""
     data = open_data_plan(workspace)
     return ensure_shards(data, ensure_statistics(data))
 
@@ -24,7 +25,7 @@ def ensure_shards(data: DataPlan, stats: StoredStatistics) -> Shards:
     if data.given_shards:
         return data.given_shards
     shards = ensure_shard_table(data, stats)
-    ensure_source_counts(data, shards)
+    ensure_packed_from(data, shards)
     judge_shards(shards, data.config)
     return shards
 

@@ -14,8 +14,9 @@ from fieldwise.store.manifests import read_manifest
 from fieldwise.store.releases import DayRecord, Release
 from jobs.gates.label_rate import judge_table_rate
 from jobs.gates.verdicts import GateResult
-from jobs.stages.data_plan import DataPlan, StartingPoint, StatisticsManifest, StoredStatistics
-from jobs.stages.publish import check_current_is_undated
+from jobs.stages.data_plan import DataPlan, StartingPoint
+from jobs.stages.publish import check_current_has_no_window
+from jobs.stages.stored_statistics import StatisticsManifest, StoredStatistics
 
 if TYPE_CHECKING:
     from pipelines.spark.scan import Table
@@ -26,7 +27,7 @@ class SnapshotPlan(DataPlan):
 
     has_fresh_validation_rows = False
     newest_day = None
-    start = "cold"
+    start_mode = "cold"
 
     def statistics_key(self) -> object:
         time_zone = self.config.spark.conf.get("spark.sql.session.timeZone")  # `source.where` may depend on it
@@ -56,18 +57,18 @@ class SnapshotPlan(DataPlan):
     def starting_point(self) -> StartingPoint:
         return StartingPoint(self.config.model)
 
-    def check_publishable(self) -> None:
-        check_current_is_undated(self.releases)
+    def check_plan_can_publish(self) -> None:
+        check_current_has_no_window(self.releases)
 
     def judge_days(self, fields: Statistics | None = None) -> list[GateResult]:
         return []
 
-    def judge_statistics(self, stats: Statistics) -> list[GateResult]:
+    def judge_table_label_rate(self, stats: Statistics) -> list[GateResult]:
         if self.incumbent is None or self.incumbent.bundle is None:
             return []
         return judge_table_rate(self.config, stats, self.incumbent.bundle.statistics)
 
-    def has_rows_of(self, bundle: Bundle) -> bool:
+    def has_validation_rows_of(self, bundle: Bundle) -> bool:
         if self.given_shards:
             return False
         try:

@@ -11,7 +11,8 @@ from fieldwise.stats.statistics import Statistics
 from fieldwise.store import layout
 from fieldwise.store.manifests import write_manifest
 from fieldwise.store.stages import Stage
-from jobs.stages.data_plan import DataPlan, StoredStatistics
+from jobs.stages.data_plan import DataPlan
+from jobs.stages.stored_statistics import StoredStatistics
 from jobs.workspace import Workspace
 
 # The keys of the config that the statistics depend on.

@@ -1,4 +1,4 @@
-"""Take up a bundle that an earlier job exported, in place of the stages that made it."""
+"""For `promote`: open a bundle that an earlier job exported, with its model and the window it was trained on."""
 
 import os
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from fieldwise.errors import InputError
 from fieldwise.serving.bundle import Bundle
 from fieldwise.store import layout
 from fieldwise.store.manifests import is_finished
-from jobs.gates.training_rows import packed_from
+from jobs.gates.training_rows import read_packed_from
 from training.manifest import WarmStartReport
 
 if TYPE_CHECKING:
@@ -35,9 +35,9 @@ def open_stored_bundle(config: Config, location: str) -> tuple[Bundle, "StoredMo
 def config_as_trained(config: Config, model: "StoredModel") -> Config:
     """Return the config with the window that the model was trained on, whatever today's date is.
 
-    The gates' limits stay those of `config`, also the two that it may give under `window`.
+    The gates' limits stay those of `config`, including `window.max_auc_drop` and `window.max_logloss_rise`.
     """
-    counts = packed_from(model.shards)
+    counts = read_packed_from(model.shards)
     if counts and counts.window:
         window = WindowSettings.model_validate(
             {

@@ -1,6 +1,6 @@
 """Pin a source to one Delta version or one list of files, so that every stage of a job reads the same rows.
 
-Pinning a path needs no Spark, so a rerun that finds all its stages finished starts none.
+Pinning a path needs no Spark session, so a rerun without a `window` starts none if its stages are all finished.
 """
 
 import re

@@ -23,7 +23,7 @@ from pyspark.sql.types import StructType
 from fieldwise.shards.transposing import transposed
 
 Batches = Iterator[pa.RecordBatch]
-Task = Callable[[int, Iterator[pa.Table]], Batches]  # takes the task's number and its rows, in blocks
+BlockFunction = Callable[[int, Iterator[pa.Table]], Batches]  # takes the task's number and its rows, in blocks
 
 BLOCK_CELLS = 1 << 25  # a block's size bounds a task's memory
 MIN_BLOCK_ROWS = 1 << 14  # with fewer rows, the overhead for each field would dominate
@@ -46,7 +46,7 @@ class Scan:
     read: Callable[[Batches], Batches]  # turns a partition of `frame` into batches of `schema`
     tasks: float = math.inf  # the number of tasks, or infinity where only Spark knows it
 
-    def map(self, task: Task, schema: pa.Schema) -> DataFrame:
+    def map(self, task: BlockFunction, schema: pa.Schema) -> DataFrame:
         """Run `task` on each partition's rows. The batches that it yields must have `schema`."""
         read = self.read  # `run` is sent to the executors, and so cannot refer to `self`, which holds a DataFrame
         rows_per_block = block_rows(len(self.schema))

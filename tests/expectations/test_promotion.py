@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from expectations.promotion import judge_calibration, judge_candidate, judge_skill
+from expectations.model_gates import judge_calibration, judge_candidate, judge_skill
 from fieldwise.config.settings import GateSettings
 from fieldwise.data.tasks import Metrics
-from fieldwise.gates.comparison import Comparison
+from fieldwise.gates.head_to_head import Comparison
 from fieldwise.gates.paired import Difference, PairedMetrics
 from fieldwise.gates.shortfall import shortfall_after
 from fieldwise.shards.files import ShardFile

@@ -36,7 +36,7 @@ def test_a_manifest_stores_and_checks_its_own_formats_version(tmp_path):
 
     assert json.loads((tmp_path / "_manifest.json").read_text()) == {"format_version": 5, "rows": 3, "file_sizes": {}}
     assert read_manifest(str(tmp_path), Fifth) == Fifth(rows=3)
-    with pytest.raises(InputError, match="has format 5, but this release reads up to 4"):
+    with pytest.raises(InputError, match="has format 5, but this version of Fieldwise reads up to 4"):
         read_manifest(str(tmp_path), Fourth)
 
 
@@ -78,10 +78,10 @@ def test_a_record_gives_the_same_key_as_its_json():
 def test_clean_covers_every_kind_and_removes_it_before_what_it_is_made_from():
     declared = {kind for kind in vars(layout).values() if isinstance(kind, layout.ResultKind)}
 
-    assert declared == {*layout.KINDS, layout.SHARD_GATES, layout.FIRST_SHARD_GATE}
-    for kind in layout.KINDS:
+    assert declared == {*layout.RESULT_KINDS, layout.SHARD_GATES, layout.FORMAT_1_SHARD_GATE}
+    for kind in layout.RESULT_KINDS:
         if kind.made_from:
-            assert layout.KINDS.index(kind) < layout.KINDS.index(kind.made_from.kind)
+            assert layout.RESULT_KINDS.index(kind) < layout.RESULT_KINDS.index(kind.made_from.kind)
 
 
 def test_every_name_that_the_layout_gives_is_known_again_with_its_key():

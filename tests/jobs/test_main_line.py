@@ -9,7 +9,7 @@ from fieldwise.gates.names import Gate
 from fieldwise.store.manifests import DAMAGE_MARK
 from jobs.cli.app import app
 from jobs.cli.exit_codes import exit_code_of
-from jobs.commands.table import Command
+from jobs.command_names import Command
 from jobs.gates.verdicts import GateResult, refusal, summarise_gates
 from jobs.workspace import Workspace
 from tests.helpers import write_config

@@ -134,7 +134,7 @@ def test_tensorboard_reads_the_learning_curves(result):
 
     history = read_manifest(result["model"], ModelManifest).history
     assert [point.step for point in points] == [1, 2, 3]
-    assert [point.value for point in points] == pytest.approx([validation.valid_auc for validation in history])
+    assert [point.value for point in points] == pytest.approx([validation.valid_value for validation in history])
 
 
 @pytest.fixture

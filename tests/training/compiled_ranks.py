@@ -34,7 +34,7 @@ def trainer(folder, engine, compile):
 def gradient(folder, engine, compile):
     """Of the second step, so that the first one's update is part of it."""
     training = trainer(folder, engine, compile)
-    learner = training.start(model(dropout=0))
+    learner = training.build_learner(model(dropout=0))
     for words in torch.tensor(first_rows(training.shards, "train", 2 * BATCH)).split(BATCH):
         learner.step(words.tensor_split(engine.size)[engine.rank], total_weight=BATCH)
     learner.synchronize()
@@ -56,7 +56,7 @@ if __name__ == "__main__":
     name, folder, part = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
     engine = start_engine(TrainSettings(engine=name, device="cpu"))
     result, saved = folder / f"{name}-{part}-{engine.rank}.json", str(folder / f"{name}.safetensors")
-    checkpoint.TRAINING_PER_SAVE = 0
+    checkpoint.TRAIN_TO_SAVE_TIME_RATIO = 0
     trained = trainer(folder, engine, True).fit(model(0.2), saved if part == "resumed" else None)
     found = {"weights": weights_of(trained.model), "rows": trained.speed.rows}
     found["graphs"] = counters["stats"]["unique_graphs"]

@@ -45,7 +45,7 @@ def test_validating_more_often_changes_neither_the_weights_nor_the_epochs_loss(s
 @pytest.fixture
 def killed(small_shards, tmp_path, monkeypatch):
     """The checkpoint of a run that was stopped at a given step."""
-    monkeypatch.setattr("training.loop.checkpoint.TRAINING_PER_SAVE", 0)
+    monkeypatch.setattr("training.loop.checkpoint.TRAIN_TO_SAVE_TIME_RATIO", 0)
     step, checkpoint = Learner.step, str(tmp_path / "checkpoint.safetensors")
 
     def run(at, **settings):

@@ -64,7 +64,7 @@ def test_a_run_resumed_from_its_checkpoint_equals_an_undisturbed_one(small_shard
 
 def test_a_run_stopped_within_an_epoch_goes_on_from_that_step(small_shards, tmp_path, monkeypatch):
     monkeypatch.setattr("training.data.batches.WINDOW_BYTES", 16_000)  # three steps
-    monkeypatch.setattr("training.loop.checkpoint.TRAINING_PER_SAVE", 0)
+    monkeypatch.setattr("training.loop.checkpoint.TRAIN_TO_SAVE_TIME_RATIO", 0)
     step, steps, checkpoint = Learner.step, [], str(tmp_path / "checkpoint.safetensors")
 
     def preempted(learner, *arguments):

@@ -87,7 +87,7 @@ def _measure_once(run: Run, rows: int, graph_file: Path) -> Cost:
     stats = run.shards.statistics
     settings = run.train.model_copy(update={"compile": False})
     trainer = Trainer(run.shards, settings, start_engine(settings), load_reader("arrow"), tasks=run.tasks)
-    learner = trainer.start(run.model)
+    learner = trainer.build_learner(run.model)
     if not graph_file.exists():
         graph_file.write_bytes(build_graph(learner.model, stats))
     scorer = Scorer(Bundle("", {GRAPH: graph_file.read_bytes(), **stats.to_files()}), threads=1)

@@ -22,7 +22,7 @@ from training.model.tensors import (
     without_prefix,
 )
 
-TRAINING_PER_SAVE = 20  # within an epoch, the next save waits this many times as long as the last one took
+TRAIN_TO_SAVE_TIME_RATIO = 20  # within an epoch, the next save waits this many times as long as the last one took
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Checkpoint:
         if step == 0 or started >= self._next_save_time:
             self._save(self._location)
             finished = time.monotonic()
-            self._next_save_time = finished + TRAINING_PER_SAVE * (finished - started)
+            self._next_save_time = finished + TRAIN_TO_SAVE_TIME_RATIO * (finished - started)
 
     def _save(self, location: str) -> None:
         progress = SavedProgress(history=self.history, step=self.step, epoch_steps=self._epoch_steps, loss=self.loss)

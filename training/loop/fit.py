@@ -91,10 +91,10 @@ class Trainer:
         """Train until the main task's validation metric stops improving, and evaluate the best weights.
 
         The run keeps writing the file `checkpoint`, and resumes from it if it exists. If it does not, the run resumes
-        from `older_checkpoint`, the name that an earlier release gave that file.
+        from `older_checkpoint`, the name that an earlier version of Fieldwise gave that file.
         """
         with self.watchdog:
-            learner = self.start(model_settings, prepare)
+            learner = self.build_learner(model_settings, prepare)
             if self.engine.rank == 0:
                 log.info("Training on %s", learner.runtime)
             progress = self._new_checkpoint(checkpoint, learner)
@@ -109,7 +109,7 @@ class Trainer:
         evaluation = SplitMetrics(valid=valid, test=test)
         return Trained(model, progress.history, evaluation, speed if speed.rows else None, learner.runtime)
 
-    def start(self, model_settings: ModelSettings, prepare: Prepare | None = None) -> Learner:
+    def build_learner(self, model_settings: ModelSettings, prepare: Prepare | None = None) -> Learner:
         """Check that training can work, and build the model and its learner."""
         model = self._build_model(model_settings)
         is_trained = prepare is not None and prepare(model)

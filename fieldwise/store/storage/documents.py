@@ -24,7 +24,8 @@ def from_json(content: bytes, name: str, version: int | None) -> dict[str, Any]:
         raise DamagedError(f"{name} is damaged, or Fieldwise did not write it. Restore or rebuild it.") from None
     if version is not None and stored_version > version:
         raise InputError(
-            f"{name} has format {stored_version}, but this release reads up to {version}. Upgrade Fieldwise."
+            f"{name} has format {stored_version}, but this version of Fieldwise reads up to {version}. "
+            "Upgrade Fieldwise."
         )
     return document
 

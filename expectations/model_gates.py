@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from expectations.limits import Limit, judge_limits
 from fieldwise.config.settings import GateSettings
 from fieldwise.data.tasks import Metrics
-from fieldwise.gates.comparison import LEVEL, METRICS, Comparison
+from fieldwise.gates.head_to_head import LEVEL, METRICS, Comparison
 from fieldwise.gates.paired import Difference
 from fieldwise.gates.shortfall import given_limit, loss_of, open_shortfall
 from fieldwise.shards.table import Shards

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from fieldwise.gates.comparison import Comparison
+from fieldwise.gates.head_to_head import Comparison
 from fieldwise.gates.unseen_rows import Overlap, row_digests, score_pair, split_of
 from fieldwise.serving.bundle import Bundle
 from fieldwise.serving.scorer import Scorer
@@ -45,7 +45,7 @@ def ensure_comparison(data: DataPlan, incumbent: Incumbent, candidate: Bundle, s
     current = incumbent.bundle
     if current is None:
         raise NotComparableError("its bundle is damaged")
-    has_source = data.has_rows_of(candidate)
+    has_source = data.has_validation_rows_of(candidate)
     inputs = ("paired", current.id, candidate.id, shards.id, has_source, data.validation_key(), data.config.weight)
     stage = Stage(data.config.output, layout.BASELINES, *inputs)
     if folder := stage.first_finished():
