@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import pytest
 
 import jobs
 from fieldwise.data.blocks import INPUTS
@@ -46,6 +47,14 @@ def run_job(name, config, *overrides, **arguments):
 
 def command(*arguments, **options):
     return subprocess.run([BIN / "fieldwise", *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def cases(by_name, quick):
+    """Named cases for `parametrize`, of which `make test` runs only those that `quick` names."""
+    assert set(quick) <= set(by_name)
+    return [
+        pytest.param(case, id=name, marks=[] if name in quick else pytest.mark.slow) for name, case in by_name.items()
+    ]
 
 
 def by_split(rows):

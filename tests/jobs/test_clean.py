@@ -231,6 +231,7 @@ def interleavings(original, folder, outer, inner):
         step = interruption.next_step()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_rebuilding")
 @pytest.mark.parametrize("paused", ["clean", "job"])
 @pytest.mark.parametrize("name", JOBS)

@@ -43,6 +43,7 @@ def compared(spark, tmp_path_factory):
     return config, run_job("compare", config)
 
 
+@pytest.mark.slow
 def test_a_comparison_ranks_stores_and_recommends(compared, spark):
     config, result = compared
 
@@ -60,6 +61,7 @@ def test_a_comparison_ranks_stores_and_recommends(compared, spark):
     assert result["recommendation"]["summary"] in describe(ComparisonResult.model_validate(result))
 
 
+@pytest.mark.slow
 def test_the_recommended_fragment_trains_the_model_that_was_ranked(compared, tmp_path):
     config, result = compared
     fragment = YAML(typ="safe").load(result["recommendation"]["config"])
@@ -77,6 +79,7 @@ def test_the_recommended_fragment_trains_the_model_that_was_ranked(compared, tmp
     assert trained["metrics"]["valid"]["auc"] == pytest.approx(ranked.as_py(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_finished_comparison_is_reused_whole(compared):
     config, result = compared
 
@@ -144,6 +147,7 @@ def test_a_dry_run_lists_the_cells_and_touches_nothing(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_report_holds_the_recommendation_and_three_charts(compared):
     _, result = compared
 

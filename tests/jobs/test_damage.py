@@ -25,6 +25,8 @@ SETTINGS = {"label": "clicked", "numeric": ["n?"], "categorical": ["c0"], "key":
 SETTINGS |= {"split": {}, "window": {"time": "ts", "days": 2}, "train": {"epochs": 6, "batch_size": 64}}
 FIRST_NIGHT, NEXT_NIGHT = date(2026, 1, 5), date(2026, 1, 6)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def published(spark, tmp_path_factory):
@@ -91,7 +93,6 @@ def test_a_rerun_builds_again_what_is_cut_short(published, output, job, caplog, 
     assert job("audit")["passed"]
 
 
-@pytest.mark.slow
 def test_the_next_night_builds_a_damaged_day_and_the_current_bundle_again(output, job, caplog):
     as_the_first_release_stored_it(output)
     cut_short(output, "days/*/lines/summaries.parquet")

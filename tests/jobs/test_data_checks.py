@@ -46,10 +46,12 @@ def test_drift_ranks_the_fields_that_moved_within_a_date_range(published, tmp_pa
     assert list(drift(since="2027-01-01")["causes"]) == ["(input)"]
 
 
+@pytest.mark.slow
 def test_drift_reads_the_source_by_default(published):
     assert run_job("drift", published[0])["rows_checked"] == len(ROWS)
 
 
+@pytest.mark.slow
 def test_transform_writes_what_the_statistics_and_the_model_give(published, tmp_path):
     config, scorer = published
     stats, paths = scorer.statistics, {"input": str(config.with_name("data.parquet")), "output": str(tmp_path / "out")}

@@ -2,6 +2,8 @@ import json
 import os
 from importlib.metadata import version
 
+import pytest
+
 from jobs.commands import doctor
 from tests.helpers import command, write_config
 
@@ -19,6 +21,7 @@ def test_a_whole_install_is_ready_and_its_versions_are_given():
     assert "Gloo" in checks["Horovod"]["found"]
 
 
+@pytest.mark.slow
 def test_all_that_a_config_lacks_is_named_with_its_remedy_and_nothing_is_fetched(tmp_path):
     broken = {"JAVA_HOME": str(tmp_path), "FIELDWISE_JARS": str(tmp_path / "jars"), "CUDA_VISIBLE_DEVICES": ""}
 

@@ -58,6 +58,7 @@ RANK_FAULTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(140)
 @pytest.mark.parametrize(("engine", "fault"), RANK_FAULTS)
 def test_a_rank_that_fails_ends_the_job_and_nothing_is_published(small_shards, tmp_path, engine, fault):

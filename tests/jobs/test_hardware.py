@@ -47,6 +47,7 @@ def test_a_rank_takes_the_gpu_that_spark_assigns_or_else_that_of_its_local_rank(
     assert choose_device("auto", 1, 2, assigned) == torch.device("cuda", expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["run", "compare"])
 def test_an_unusable_driver_is_refused_before_any_stage_even_with_earlier_models(counted_gpus, tmp_path, job):
     config = write_config(tmp_path, source=click_log(100, 1), label="clicked", numeric=["n0"])
@@ -58,6 +59,7 @@ def test_an_unusable_driver_is_refused_before_any_stage_even_with_earlier_models
     assert not (tmp_path / "out/stats").exists()
 
 
+@pytest.mark.slow
 def test_doctor_does_not_pass_a_gpu_that_training_would_take_and_fail_on(counted_gpus):
     result = doctor.run().to_document()
 
@@ -84,6 +86,7 @@ def test_a_card_passes_only_if_the_test_kernel_runs_on_it(card, monkeypatch):
         open_device(GPU)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"])
 def test_an_unusable_cache_folder_exits_2_before_any_stage(tmp_path, variable):
     config = write_config(tmp_path, source=click_log(100, 1), label="clicked", numeric=["n0"])

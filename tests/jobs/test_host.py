@@ -33,6 +33,7 @@ def test_a_whole_run_that_starts_spark_changes_nothing_in_a_fresh_process(projec
     assert json.loads((project / "changes.json").read_text()) == []
 
 
+@pytest.mark.slow
 def test_a_stall_with_one_worker_fails_the_job_and_leaves_its_caller_as_it_was(small_shards, project):
     config = write_config(project, model={"backbone": "own_parts:Stuck"}, train=TRAIN | {"stall_seconds": 3})
     before = host_state()

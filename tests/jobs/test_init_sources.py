@@ -124,6 +124,7 @@ def test_delta_with_text_in_structs_and_lists(tmp_path):
     assert (result["rows"], list(result["left_out"])) == (300, ["user", "tags"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("properties", "change", "expected"),
     [

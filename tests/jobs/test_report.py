@@ -77,6 +77,7 @@ def test_a_report_of_500_fields_can_be_searched_and_shows_each_fields_charts(tmp
         assert page.locator("main img, main a").count() == 0
 
 
+@pytest.mark.slow
 def test_the_report_holds_the_weights_of_autodis_and_the_moves_of_deer(result):
     page = Path(result["report"]).read_text()
 

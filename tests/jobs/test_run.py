@@ -103,6 +103,7 @@ def test_a_bundle_that_disagrees_with_the_trained_model_fails_the_audit(copied):
     assert run_job("audit", config)["failed_fields"] == ["score"]
 
 
+@pytest.mark.slow
 def test_a_damaged_bundle_is_exported_again(copied):
     config, shards = copied
     damaged = current_bundle(str(config.parent / "out"))
@@ -142,6 +143,7 @@ def test_scores_on_spark_equal_the_scorers_and_replace_only_earlier_scores(publi
             run_job("score", config, **paths | {"output": str(taken)})
 
 
+@pytest.mark.slow
 def test_without_a_key_scores_come_with_the_input_columns(published, tmp_path):
     config, result = published
     rows = ROWS.slice(0, 100).drop_columns(["clicked", "split"]).append_column("zip", [["007"] * 100])
@@ -155,6 +157,7 @@ def test_without_a_key_scores_come_with_the_input_columns(published, tmp_path):
     np.testing.assert_allclose(scores["score"], Scorer.load(result["bundle"]).predict(rows), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_failed_scoring_job_leaves_the_earlier_scores(published, tmp_path):
     config, _ = published
     paths = {"input": str(tmp_path / "new.parquet"), "output": str(tmp_path / "scores")}

@@ -110,6 +110,7 @@ def test_a_right_log_passes_and_a_wrong_one_is_printed_with_an_example(narrow, t
     assert "Columns checked: stats_id 1, raw 6, input 5, id 1, score 1" in describe(wrong)
 
 
+@pytest.mark.slow
 def test_a_rare_fault_is_not_hidden_by_one_in_every_row(narrow, tmp_path):
     rows = narrow.rows
     wrong = replaced(rows, n1=100 * numbers(rows, "n1"), c0=["other", *rows["c0"].to_pylist()[1:]])
@@ -133,6 +134,7 @@ def test_the_number_of_spark_jobs_does_not_grow_with_the_fields(spark, wide, nar
     assert 0 < jobs(wide) <= jobs(narrow) + 2  # Spark may plan a join either way
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
@@ -158,6 +160,7 @@ def test_a_key_that_is_twice_in_the_offline_table_fails(narrow, tmp_path):
     assert result["causes"] == {"(key)": "1 keys are not unique in the offline table"}
 
 
+@pytest.mark.slow
 def test_a_log_may_be_delta_or_json_lines_under_other_names(narrow, tmp_path):
     names = {name: f"in.{name[:-7]}" for name in narrow.log.column_names if name.endswith("__input")}
     log = replaced(narrow.log, n3__input=one_changed(numbers(narrow.log, "n3__input")))
@@ -180,6 +183,7 @@ def test_a_log_may_be_delta_or_json_lines_under_other_names(narrow, tmp_path):
         run("cut.jsonl")
 
 
+@pytest.mark.slow
 def test_json_loses_neither_a_float32_nor_a_time_key_nor_an_input_that_is_always_null(spark, narrow, tmp_path):
     rows = replaced(narrow.rows, n0=narrow.rows["n0"].to_numpy() / 100 + np.float32(4000.7))
     rows = replaced(rows, ts=rows["ts"].cast(pa.timestamp("us", "UTC")))
@@ -225,6 +229,7 @@ def test_hidden_examples_keep_a_bad_time_out_of_errors(narrow, tmp_path, time):
     assert time not in "".join(traceback.format_exception(raised.value))
 
 
+@pytest.mark.slow
 def test_a_raw_value_that_is_not_logged_is_not_compared_and_its_input_stands_in_for_it(narrow, tmp_path):
     log = narrow.scorer.log_rows(replaced(narrow.rows, n0=np.zeros(400), c0=["other"] * 400), ["request_id"])
     log = replaced(log.drop_columns("c0"), score=one_changed(numbers(log, "score")))
@@ -238,6 +243,7 @@ def test_a_raw_value_that_is_not_logged_is_not_compared_and_its_input_stands_in_
     assert (without_input["passed"], without_input["checked"]) == (True, {"raw": 4, "input": 4, "stats_id": 1})
 
 
+@pytest.mark.slow
 def test_a_category_that_differs_is_shown_with_the_cause(narrow, tmp_path):
     ids = 2**60 + np.arange(400) % 9
     log = narrow.scorer.log_rows(replaced(narrow.rows, c0=ids + 1), ["request_id"])

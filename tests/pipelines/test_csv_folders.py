@@ -20,6 +20,7 @@ def notes(path, **options):
     return pa.Table.from_batches(batches)["note"].to_pylist()
 
 
+@pytest.mark.slow
 def test_a_column_of_some_files_is_missing_in_the_others(spark, tmp_path):
     (tmp_path / "t").mkdir()
     (tmp_path / "t/1.csv").write_text("row,y,split,x1,old\n0,0,train,1,a\n")
@@ -42,6 +43,7 @@ def test_a_file_without_its_header_is_named(tmp_path):
         opened(None, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_condition_sees_numbers_in_a_scan_of_the_keys_too(spark, tmp_path):
     lines = [f"{row},{row + 0.5},{row % 2},{'train' if row < 4 else 'valid'}" for row in range(9)]
     (tmp_path / "a.csv").write_text("\n".join(["id,x,y,split", *lines]))

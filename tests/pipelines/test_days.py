@@ -63,6 +63,7 @@ def test_a_row_without_a_readable_day_is_not_dropped_silently(tmp_path, times, m
         assert days_of(tmp_path, pa.table({"ts": times, "x": [1, 2], "y": [0, 1]})).days
 
 
+@pytest.mark.slow
 def test_a_deletion_vector_changes_only_its_own_day_and_a_renamed_column_every_summary(spark, tmp_path):
     table = f"delta.`{tmp_path / 'clicks'}`"
     properties = "'delta.enableDeletionVectors' = true, 'delta.columnMapping.mode' = 'name'"

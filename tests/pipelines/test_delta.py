@@ -24,7 +24,9 @@ def route(config):
         return type(workspace.table)
 
 
-@pytest.mark.parametrize(("vectors", "reader"), [("false", ParquetFiles), ("true", SparkRows)])
+@pytest.mark.parametrize(
+    ("vectors", "reader"), [("false", ParquetFiles), pytest.param("true", SparkRows, marks=pytest.mark.slow)]
+)
 def test_a_deleted_row_reaches_neither_statistics_nor_shards(spark, tmp_path, vectors, reader):
     write(spark, tmp_path / "t", [1, 2, 1000], **{"delta.enableDeletionVectors": vectors})
     config = write_config(tmp_path, source="t")
@@ -39,6 +41,7 @@ def test_a_deleted_row_reaches_neither_statistics_nor_shards(spark, tmp_path, ve
     assert run_job("stats", config, "source.version=0")["numeric"]["x"]["max"] == 1000
 
 
+@pytest.mark.slow
 def test_a_renamed_column_gives_its_values(spark, tmp_path):
     write(spark, tmp_path / "t", [1, 3], **{"delta.columnMapping.mode": "name"})
     spark.sql(f"ALTER TABLE delta.`{tmp_path}/t` RENAME COLUMN x TO `unit price.eur`")
@@ -57,6 +60,7 @@ def test_a_delta_tables_files_are_refused_as_parquet(spark, tmp_path, source):
         run_job("stats", config)
 
 
+@pytest.mark.slow
 def test_an_append_during_a_job_reaches_no_stage_of_it(spark, tmp_path):
     write(spark, tmp_path / "t", [1, 2])
     config = write_config(tmp_path, source="t")
@@ -73,6 +77,7 @@ def test_an_append_during_a_job_reaches_no_stage_of_it(spark, tmp_path):
     assert run_job("stats", config)["rows"] == 4
 
 
+@pytest.mark.slow
 def test_a_table_made_anew_in_the_same_place_is_not_taken_for_the_old_one(spark, tmp_path):
     config = write_config(tmp_path, source="t")
     write(spark, tmp_path / "t", [1])
@@ -83,6 +88,7 @@ def test_a_table_made_anew_in_the_same_place_is_not_taken_for_the_old_one(spark,
     assert run_job("stats", config)["numeric"]["x"]["mean"] == 5
 
 
+@pytest.mark.slow
 def test_vacuum_spares_everything_that_is_stored(spark, tmp_path):
     write(spark, tmp_path / "t", [1, 2])
     config = write_config(tmp_path, source="t")
@@ -99,6 +105,7 @@ def test_vacuum_spares_everything_that_is_stored(spark, tmp_path):
     assert len(read_delta(shards["table"])) == 2
 
 
+@pytest.mark.slow
 def test_a_partitioned_catalog_table_with_an_added_column(spark, tmp_path):
     def append(rows, schema):
         writer = spark.createDataFrame(rows, schema).write.format("delta").mode("append").option("mergeSchema", True)

@@ -114,6 +114,7 @@ OLD_TIMES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "zone", "stored_as"),
     [

@@ -54,6 +54,7 @@ def test_a_file_of_negatives_and_one_of_positives_give_mixed_batches(tmp_path, m
         np.testing.assert_allclose(rates, [0.5] * 20, atol=0.15)
 
 
+@pytest.mark.slow
 def test_a_key_has_one_split_in_any_partitioning(spark, tmp_path):
     rows = spark.range(3000).selectExpr("id % 1000 as x", "id % 2 as y")
     found = []
@@ -68,6 +69,7 @@ def test_a_key_has_one_split_in_any_partitioning(spark, tmp_path):
     assert min(map(len, found[0])) > 70
 
 
+@pytest.mark.slow
 def test_large_ids_stay_apart_through_spark(tmp_path):
     ids = pa.array([2**53, 2**53 + 1, None] * 10)
     rows = pa.table({"x": [0, 1, 2] * 10, "id": ids, "y": [0, 1] * 15, "split": ["train"] * 30})

@@ -80,6 +80,7 @@ def test_spark_compares_sentinels_in_each_columns_own_type(spark, tmp_path):
     assert stats.ids({"code": [False, True]}).tolist() == stats.ids({"code": ["0", "1"]}).tolist()
 
 
+@pytest.mark.slow
 def test_every_split_has_a_random_sample_with_few_groups_and_few_kept_rows(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(shard_writer, "SAMPLE_ROWS", 100)
     rows = click_log(40_000, numeric=1)
@@ -96,6 +97,7 @@ def test_every_split_has_a_random_sample_with_few_groups_and_few_kept_rows(spark
         assert set(map(bytes, packed)) <= set(map(bytes, packed_rows(shards.table, split)))
 
 
+@pytest.mark.slow
 def test_a_group_larger_than_a_file_is_cut_into_files_and_stays_together(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(shard_writer, "FILE_BYTES", 4000)
     rows = click_log(20_000, numeric=1)

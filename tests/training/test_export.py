@@ -22,6 +22,7 @@ from fieldwise.config.settings import ModelSettings
 from fieldwise.data.columns import take_columns
 from fieldwise.data.kinds.categorical.probes import AWKWARD_TOKENS
 from tests.dirty import DIRTY_STATS, dirty_rows, hostile_rows, shaken
+from tests.helpers import cases
 from training.export import export_bundle
 from training.export.graph import build_graph
 from training.export.reference import predictions, score_tolerance, served_logits
@@ -64,11 +65,10 @@ MIXED = {
     "field_encoders": {"g*": "deer", "time": {"name": "plr", "scaling": "minmax"}},
     "scaling": {"gaps": "rank", "outlier": "log1p", "normal": "log1p", "flag": "robust"},
 }
+MODELS = {settings["encoder"]: settings for settings in PAIRS} | {"mixed": MIXED}
 
 
-@pytest.mark.parametrize(
-    "settings", [*PAIRS, MIXED], ids=lambda settings: f"{settings['encoder']}-{settings.get('backbone')}"
-)
+@pytest.mark.parametrize("settings", cases(MODELS, quick=["knots", "autodis", "mixed"]))
 def test_a_checkpoint_and_a_bundle_give_the_models_own_scores(tmp_path, settings):
     model, rows = build(DIRTY_STATS, settings), dirty_rows(1000)
     model(tensor_blocks(DIRTY_STATS, rows))  # moves any running state

@@ -6,6 +6,7 @@ from torch import nn
 
 from encoders import build_encoder
 from fieldwise import InputError
+from tests.helpers import cases
 from tests.training.steps import EVERY_PART, SMALL_DNN, dirty_learner, dirty_words, state_after
 
 
@@ -50,7 +51,9 @@ def graphs():
         yield found
 
 
-@pytest.mark.parametrize("model", [*EVERY_PART.values(), NORMALISED], ids=[*EVERY_PART, "own"])
+@pytest.mark.parametrize(
+    "model", cases(EVERY_PART | {"own": NORMALISED}, quick=["knots", "under ensemble", "mixed", "own"])
+)
 def test_a_whole_step_is_one_graph_that_compiles_once_and_learns_the_same(graphs, model):
     """These cases share a process, as a comparison's cells do, so they also pass Dynamo's limit on recompiling."""
     compiled, eager = (state_after(dirty_learner(model, 16, compile=compile), BATCHES) for compile in (True, False))
