@@ -72,15 +72,15 @@ class _SplitPlan:
 class _Plan:
     """All that the Spark tasks need to know."""
 
-    table: str
+    folder: str
     packer: Packer
-    split: Split
-    splits: list[_SplitPlan]
+    split_rule: Split  # gives each row its split
+    split_plans: list[_SplitPlan]
     file_bytes: int
 
     @property
     def partitions(self) -> int:
-        return self.splits[-1].file_partitions.stop
+        return self.split_plans[-1].file_partitions.stop
 
     @property
     def max_file_bytes(self) -> int:
@@ -88,21 +88,22 @@ class _Plan:
 
 
 def write_shard_table(
-    spark: SparkSession, source: Table, table: str, config: Config, stats: Statistics, rows: Mapping[str, int]
+    spark: SparkSession, source: Table, folder: str, config: Config, stats: Statistics, row_counts: Mapping[str, int]
 ) -> WrittenShards:
-    """Write the shards of `source` as a Delta table. `finish_shards` then adds the manifest.
+    """Write the shards of `source` as a Delta table in `folder`. `finish_shards` then adds the manifest.
 
-    `rows` has the size of each split, as the statistics counted it.
+    `row_counts` has the size of each split, as the statistics counted it.
     """
-    log.info("Writing shards: %s rows", f"{sum(rows.values()):,}")
+    log.info("Writing shards: %s rows", f"{sum(row_counts.values()):,}")
     slices = _slice_vocabularies(source, config, stats)
     main_task, *other_tasks = config.tasks
     packer = Packer(stats.rules, main_task, config.weight, config.metrics.group, slices, other_tasks)
-    split = Split.of(config, source.columns)
-    plan = _Plan(table, packer, split, _plan_splits(packer, rows, config.keep_negatives), FILE_BYTES)
+    split_rule = Split.of(config, source.columns)
+    split_plans = _plan_splits(packer, row_counts, config.keep_negatives)
+    plan = _Plan(folder, packer, split_rule, split_plans, FILE_BYTES)
     files = _shuffle_into_files(source, plan)
-    _check_row_counts(plan, files, rows)
-    commit_shard_files(spark, table)
+    _check_row_counts(plan, files, row_counts)
+    commit_shard_files(spark, folder)
     return WrittenShards(packer.layout, files, config.keep_negatives, packer.slice_values())
 
 
@@ -118,20 +119,20 @@ def _slice_vocabularies(source: Table, config: Config, stats: Statistics) -> lis
     ]
 
 
-def _plan_splits(packer: Packer, rows: Mapping[str, int], keep_negatives: float) -> list[_SplitPlan]:
+def _plan_splits(packer: Packer, row_counts: Mapping[str, int], keep_negatives: float) -> list[_SplitPlan]:
     """Plan each split. The shuffle's first partitions take one split's raw sample each, and the others a file."""
     sample_rows = min(SAMPLE_ROWS, SAMPLE_CELLS // len(packer.fields))
     next_partition = len(SPLITS)
     plans = []
     for code, name in enumerate(SPLITS):
         is_train = name == "train"
-        files = max(1, math.ceil(rows[name] * packer.layout.row_bytes / FILE_BYTES))
+        files = max(1, math.ceil(row_counts[name] * packer.layout.row_bytes / FILE_BYTES))
         plan = _SplitPlan(
             name=name,
             code=code,
             keep_negatives=keep_negatives if is_train else 1.0,
             keeps_groups_together=packer.layout.grouped and not is_train,
-            sample_share=sample_rows / max(rows[name], 1),
+            sample_share=sample_rows / max(row_counts[name], 1),
             sample_partition=code,
             file_partitions=range(next_partition, next_partition + files),
         )
@@ -142,7 +143,7 @@ def _plan_splits(packer: Packer, rows: Mapping[str, int], keep_negatives: float)
 
 def _shuffle_into_files(source: Table, plan: _Plan) -> list[ShardFile]:
     """Run the Spark job, and return its files in the order in which they are read."""
-    scan = source.scan([*plan.packer.columns, *plan.split.columns], plan.packer.transform.read_as_numbers)
+    scan = source.scan([*plan.packer.columns, *plan.split_rule.columns], plan.packer.transform.read_as_numbers)
     runs = scan.map(partial(_pack_and_send, plan), shuffle.RUNS)
     partitioned = runs.repartitionById(plan.partitions, "partition")
     written = partitioned.mapInArrow(partial(_write_partition, plan), "partition long, piece long, file string")
@@ -153,7 +154,7 @@ def _shuffle_into_files(source: Table, plan: _Plan) -> list[ShardFile]:
 
 def _check_row_counts(plan: _Plan, files: list[ShardFile], expected: Mapping[str, int]) -> None:
     written = rows_by_split(files)
-    for split in plan.splits:
+    for split in plan.split_plans:
         name = split.name
         if written[name] != expected[name] and not split.drops_negatives:
             raise FieldwiseError(
@@ -166,12 +167,12 @@ def _pack_and_send(plan: _Plan, task: int, blocks: Iterator[pa.Table]) -> Batche
     """Run in each task that reads the source: pack its rows, and send them to their partitions."""
     packer = plan.packer
     # Each split has its own generator, so that held-out rows have no say in the order of the train rows.
-    generators = [np.random.default_rng([task, split.code]) for split in plan.splits]
+    generators = [np.random.default_rng([task, split.code]) for split in plan.split_plans]
     rows_sent = 0
     for block in blocks:
-        codes = plan.split.assign(block)
+        codes = plan.split_rule.assign(block)
         packed = packer.pack(block)
-        for split, generator in zip(plan.splits, generators, strict=True):
+        for split, generator in zip(plan.split_plans, generators, strict=True):
             sender = Sender(task, rows_sent)
             indices = np.flatnonzero(codes == split.code)
             sample_share = split.sample_share
@@ -228,9 +229,9 @@ def _write_partition(plan: _Plan, batches: Batches) -> Batches:
         return
     partition = first_run.partition
     runs = chain([first_run], received)
-    for split in plan.splits:
+    for split in plan.split_plans:
         if partition == split.sample_partition:
-            write_raw_sample(plan.table, split.name, shuffle.sorted_table(list(runs), MAX_SAMPLE_ROWS))
+            write_raw_sample(plan.folder, split.name, shuffle.sorted_table(list(runs), MAX_SAMPLE_ROWS))
         elif partition in split.file_partitions:
             yield from _write_files(plan, split, partition, runs)
 
@@ -244,5 +245,5 @@ def _write_files(plan: _Plan, split: _SplitPlan, partition: int, runs: Iterable[
         for piece, indices in enumerate(np.array_split(order, pieces)):
             # No other partition of this split can arrive at the same number.
             number = piece * len(split.file_partitions) + split.file_partitions.index(partition)
-            file = write_shard_file(plan.table, split.name, number, rows[indices], layout=layout)
+            file = write_shard_file(plan.folder, split.name, number, rows[indices], layout=layout)
             yield pa.record_batch({"partition": [partition], "piece": [piece], "file": [file.to_json()]})

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from pydantic import TypeAdapter
@@ -19,7 +19,7 @@ from fieldwise.store.records import Record
 from fieldwise.store.stages import Stage
 from training.data.readers import load_reader
 from training.engines import Engine
-from training.loop.fit import Prepare, Trained, Trainer
+from training.loop.fit import Prepare, Prepared, Trained, Trainer
 from training.manifest import ModelManifest, WarmStartReport
 from training.model.click_model import ClickModel
 from training.model.parts import check_same_parts, resolve_model, user_code_digest
@@ -133,41 +133,31 @@ def warm_start_settings(parent: StoredModel, settings: ModelSettings, numeric: C
 
 def train_rank(run: Run, engine: Engine) -> None:
     """Do one rank's part of a run. Rank 0 stores the model."""
-    warm_start = None if run.parent is None else _StartFromParent(run, run.parent, engine)
-    with run.training(run.stage(), engine, prepare=warm_start) as (_, trained):
+    prepare = partial(_start_from_parent, run, run.parent, engine) if run.parent else None
+    with run.training(run.stage(), engine, prepare) as (_, trained):
         if engine.rank == 0:
-            _store(run, trained, warm_start.report if warm_start else None)
+            _store(run, trained)
 
 
-@dataclass
-class _StartFromParent:
-    """A `Prepare` that gives a model its parent's weights. On rank 0, it also leaves a `report`.
-
-    A call returns True if the fields and the statistics are the parent's, so that all weights are trained.
-    """
-
-    run: Run
-    parent: Parent
-    engine: Engine
-    report: WarmStartReport | None = None
-
-    def __call__(self, model: ClickModel) -> bool:
-        stored = StoredModel(self.run.output, layout.resolve(self.run.output, self.parent.folder))
-        start = WarmStart(stored.load(), stored.statistics, self.run.shards.statistics, self.parent.refreshed)
-        start.apply(model)
-        if self.engine.rank == 0:
-            self.report = WarmStartReport(
-                folder=self.parent.folder,
-                refreshed=self.parent.refreshed,
-                added=start.added,
-                retired=start.retired,
-                prediction_shift=start.prediction_shift(model, self.run.shards),
-            )
-        has_changed = start.added or start.retired or self.parent.refreshed
-        return not has_changed
+def _start_from_parent(run: Run, parent: Parent, engine: Engine, model: ClickModel) -> Prepared:
+    """Give a model its parent's weights. They are all trained if the fields and the statistics are the parent's."""
+    stored = StoredModel(run.output, layout.resolve(run.output, parent.folder))
+    start = WarmStart(stored.load(), stored.statistics, run.shards.statistics, parent.refreshed)
+    start.apply(model)
+    report = None
+    if engine.rank == 0:
+        report = WarmStartReport(
+            folder=parent.folder,
+            refreshed=parent.refreshed,
+            added=start.added,
+            retired=start.retired,
+            prediction_shift=start.prediction_shift(model, run.shards),
+        )
+    has_changed = start.added or start.retired or parent.refreshed
+    return Prepared(is_trained=not has_changed, warm_start=report)
 
 
-def _store(run: Run, trained: Trained, warm_start: WarmStartReport | None) -> None:
+def _store(run: Run, trained: Trained) -> None:
     shards = run.shards
     model = trained.model.cpu()
     with run.stage().attempt() as folder:
@@ -181,7 +171,7 @@ def _store(run: Run, trained: Trained, warm_start: WarmStartReport | None) -> No
             probe_logits=probe_logits(model, shards.statistics),
             train=run.train,
             runtime=trained.runtime,
-            warm_start=warm_start,
+            warm_start=trained.warm_start,
             history=trained.history,
             metrics=trained.evaluation,
             speed=trained.speed.throughput() if trained.speed else None,

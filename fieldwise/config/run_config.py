@@ -104,7 +104,7 @@ class Config(Section):
 
     @property
     def tasks(self) -> tuple[Task, ...]:
-        """All tasks, with the main one first."""
+        """The tasks to train, the main one first. A config has just one; only the shards and training take several."""
         return (self.task,)
 
     @property

@@ -33,15 +33,15 @@ def check_fit_to_train(shards: Shards, config: Config) -> list[GateResult]:
 def judge_shards(shards: Shards, config: Config) -> list[GateResult]:
     """Return the gates' results. A verdict that is not stored yet is reached from the shards alone."""
     label_gates = config.task.label_gates
-    counts = read_packed_from(shards)
+    packed_from = read_packed_from(shards)
     results = []
-    if counts is None:
-        results += _judge_without_counts(shards, config)
+    if packed_from is None:
+        results += _judge_without_packed_from(shards, config)
     else:
         if Gate.TRAINING_DATA in label_gates:
-            results.append(_judge_training_data(shards, counts))
-        if counts.keys:
-            results.append(_judge_keys(shards, counts, config))
+            results.append(_judge_training_data(shards, packed_from))
+        if packed_from.keys:
+            results.append(_judge_keys(shards, packed_from, config))
     if Gate.LEAKS in label_gates:
         results.append(_judge_leaks(shards, config))
     return results
@@ -56,14 +56,14 @@ def ensure_packed_from(data: DataPlan, shards: Shards) -> None:
     config = data.config
     rows = data.rows_to_pack(shards.statistics)
     split = Split.of(config, rows.columns)
-    counts = PackedFrom(
+    packed_from = PackedFrom(
         splits=list(split.wanted),
         keys=count_keys(rows, config.key, split) if config.key else [],
         window=config.window.model_dump(mode="json") if config.window else None,
         days=data.day_records(),
     )
     with _stage(shards, "packed_from").attempt() as folder:
-        write_manifest(folder, counts)
+        write_manifest(folder, packed_from)
 
 
 def read_packed_from(shards: Shards) -> PackedFrom | None:
@@ -72,7 +72,7 @@ def read_packed_from(shards: Shards) -> PackedFrom | None:
     return read_manifest(folder, PackedFrom) if folder else None
 
 
-def _judge_without_counts(shards: Shards, config: Config) -> list[GateResult]:
+def _judge_without_packed_from(shards: Shards, config: Config) -> list[GateResult]:
     """Judge shards that have no `PackedFrom`: of format 1, written from Python, or left by a job that was killed."""
     # Format 1 has a single verdict on the splits, the labels and the keys.
     folder = Stage(shards.table, layout.FORMAT_1_SHARD_GATE).first_finished()
@@ -88,22 +88,22 @@ def _judge_without_counts(shards: Shards, config: Config) -> list[GateResult]:
     return [_judge_training_data(shards, PackedFrom())]
 
 
-def _judge_training_data(shards: Shards, counts: PackedFrom) -> GateResult:
+def _judge_training_data(shards: Shards, packed_from: PackedFrom) -> GateResult:
     def judge(folder: str) -> Verdict:
         from expectations.quality import judge_training_data
 
-        return judge_training_data(shards, counts.splits, folder)
+        return judge_training_data(shards, packed_from.splits, folder)
 
-    return ensure_verdict(Gate.TRAINING_DATA, _stage(shards, Gate.TRAINING_DATA, counts.splits), judge)
+    return ensure_verdict(Gate.TRAINING_DATA, _stage(shards, Gate.TRAINING_DATA, packed_from.splits), judge)
 
 
-def _judge_keys(shards: Shards, counts: PackedFrom, config: Config) -> GateResult:
+def _judge_keys(shards: Shards, packed_from: PackedFrom, config: Config) -> GateResult:
     limit = config.gates.max_repeated_keys
 
     def judge(folder: str) -> Verdict:
         from expectations.quality import judge_keys
 
-        return judge_keys(counts.keys, limit, folder)
+        return judge_keys(packed_from.keys, limit, folder)
 
     return ensure_verdict(Gate.KEYS, _stage(shards, Gate.KEYS, limit), judge)
 

@@ -126,15 +126,16 @@ class WindowPlan(DataPlan):
         if self._shards_path:
             raise InputError("A dated run needs the source, to check its days. Use `train --shards`, and then `run`.")
 
-    def judge_days(self, fields: Statistics | None = None) -> list[GateResult]:
+    def judge_days(self, bundle_stats: Statistics | None = None) -> list[GateResult]:
         """Judge every new day, not only the newest: a bad day that was stopped yesterday would be trained on today."""
         if self.is_backfill:
             return []
         new_counts = {day: self._history.label_count(day) for day in self._history.new_days}
         results = judge_day_rates(self.config, new_counts, self._history.trusted_counts())
         if self.incumbent:
+            fields = bundle_stats or self._source.fields
             for day in self._history.new_days:
-                results += judge_drift(self.config, self._source, day, self.incumbent, fields or self._source.fields)
+                results += judge_drift(self.config, self._source, day, self.incumbent, fields)
         return results
 
     def judge_table_label_rate(self, stats: Statistics) -> list[GateResult]:
@@ -157,7 +158,7 @@ class WindowPlan(DataPlan):
 
     def days_of_release(self, shards: Shards) -> dict[str, DayRecord]:
         """Return the days as they were when the shards were packed, so the next run finds any that have changed."""
-        counts = read_packed_from(shards)
-        if counts and counts.days:
-            return counts.days
+        packed_from = read_packed_from(shards)
+        if packed_from and packed_from.days:
+            return packed_from.days
         return self.day_records()  # shards of format 1 record no days

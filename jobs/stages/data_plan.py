@@ -130,10 +130,10 @@ class DataPlan(ABC):
         """
 
     @abstractmethod
-    def judge_days(self, fields: Statistics | None = None) -> list[GateResult]:
+    def judge_days(self, bundle_stats: Statistics | None = None) -> list[GateResult]:
         """Apply the gates `label_rate` and `drift` to a window's new days.
 
-        `promote` passes its bundle's statistics as `fields`, to check those fields and not the config's.
+        `promote` passes `bundle_stats`, to check its bundle's fields and not the config's.
         """
 
     @abstractmethod

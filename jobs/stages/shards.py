@@ -26,6 +26,7 @@ def ensure_shards(data: DataPlan, stats: StoredStatistics) -> Shards:
         return data.given_shards
     shards = ensure_shard_table(data, stats)
     ensure_packed_from(data, shards)
+    # This stores the verdicts now, for a host that gets the shards but has no Great Expectations.
     judge_shards(shards, data.config)
     return shards
 
@@ -45,9 +46,9 @@ def _write(data: DataPlan, stats: StoredStatistics, stage: Stage) -> Shards:
 
     workspace = data.workspace
     rows = data.rows_to_pack(stats.statistics)
-    counts = data.count_rows_to_pack(stats)
-    with stage.attempt() as table:
-        written = write_shard_table(workspace.spark(), rows, table, data.config, stats.statistics, counts)
+    row_counts = data.count_rows_to_pack(stats)
+    with stage.attempt() as folder:
+        written = write_shard_table(workspace.spark(), rows, folder, data.config, stats.statistics, row_counts)
         workspace.snapshot.check_unchanged()
         statistics_folder = layout.relative(data.config.output, stats.folder)
-        return finish_shards(table, stage.key, stats.statistics, written, statistics_folder=statistics_folder)
+        return finish_shards(folder, stage.key, stats.statistics, written, statistics_folder=statistics_folder)

@@ -60,7 +60,7 @@ class SnapshotPlan(DataPlan):
     def check_plan_can_publish(self) -> None:
         check_current_has_no_window(self.releases)
 
-    def judge_days(self, fields: Statistics | None = None) -> list[GateResult]:
+    def judge_days(self, bundle_stats: Statistics | None = None) -> list[GateResult]:
         return []
 
     def judge_table_label_rate(self, stats: Statistics) -> list[GateResult]:

@@ -37,11 +37,11 @@ def config_as_trained(config: Config, model: "StoredModel") -> Config:
 
     The gates' limits stay those of `config`, including `window.max_auc_drop` and `window.max_logloss_rise`.
     """
-    counts = read_packed_from(model.shards)
-    if counts and counts.window:
+    packed_from = read_packed_from(model.shards)
+    if packed_from and packed_from.window:
         window = WindowSettings.model_validate(
             {
-                **counts.window,
+                **packed_from.window,
                 "start": _start_of(model.manifest.warm_start),
                 "max_auc_drop": None,
                 "max_logloss_rise": None,

@@ -11,7 +11,7 @@ from tests.training.scenarios import weights_of
 from training.data.readers import load_reader
 from training.data.transfer import to_device
 from training.engines import start_engine
-from training.loop.fit import Trainer
+from training.loop.fit import Prepared, Trainer
 from training.loop.learner import Learner
 
 MODEL = {"backbone": {"name": "dnn", "hidden": [16], "dropout": 0.2}, "dim": 4}
@@ -173,7 +173,7 @@ def test_a_model_that_is_trained_already_moves_less(small_shards):
 
         def prepare(model):
             start.append(parameters_to_vector(model.parameters()).detach().clone())
-            return is_trained
+            return Prepared(is_trained)
 
         trained = trainer.fit(ModelSettings.model_validate(MODEL), prepare=prepare)
         return (parameters_to_vector(trained.model.parameters()) - start[0]).norm()

@@ -25,15 +25,23 @@ from training.loop.progress import Speed
 from training.loop.recipe import choose_average, choose_batch_size, choose_compile, choose_learning_rate
 from training.loop.schedule import Schedule, best_epoch, epochs_reached, epochs_without_gain
 from training.loop.watchdog import Watchdog
-from training.manifest import Runtime, Validation
+from training.manifest import Runtime, Validation, WarmStartReport
 from training.model.capacity import check_capacity
 from training.model.click_model import ClickModel
 from training.model.heads import HEADS
 
-# Changes the model before its first step, and returns whether all of its weights are trained already.
-Prepare = Callable[[ClickModel], bool]
-
 log = logging.getLogger(__name__)
+
+
+class Prepared(NamedTuple):
+    """What was done to a model before its first step."""
+
+    is_trained: bool = False  # whether all of its weights are trained already, so that it takes smaller steps
+    warm_start: WarmStartReport | None = None  # only rank 0 has one
+
+
+# Changes a new model's weights in place, before its first step.
+type Prepare = Callable[[ClickModel], Prepared]
 
 
 class Interval(NamedTuple):
@@ -51,6 +59,7 @@ class Trained:
     evaluation: SplitMetrics
     speed: Speed | None  # of the steps that this process took, if it took any
     runtime: Runtime
+    warm_start: WarmStartReport | None
 
 
 class Trainer:
@@ -84,35 +93,39 @@ class Trainer:
     def fit(
         self,
         model_settings: ModelSettings,
-        checkpoint: str | None = None,
+        checkpoint_file: str | None = None,
         prepare: Prepare | None = None,
         older_checkpoint: str | None = None,
     ) -> Trained:
         """Train until the main task's validation metric stops improving, and evaluate the best weights.
 
-        The run keeps writing the file `checkpoint`, and resumes from it if it exists. If it does not, the run resumes
+        The run keeps writing `checkpoint_file`, and resumes from it if it exists. If it does not, the run resumes
         from `older_checkpoint`, the name that an earlier version of Fieldwise gave that file.
         """
         with self.watchdog:
-            learner = self.build_learner(model_settings, prepare)
+            model = self._build_model(model_settings)
+            prepared = prepare(model) if prepare else Prepared()
+            learner = self._learner_for(model, prepared.is_trained)
             if self.engine.rank == 0:
                 log.info("Training on %s", learner.runtime)
-            progress = self._new_checkpoint(checkpoint, learner)
-            if checkpoint:
-                progress.resume([checkpoint, older_checkpoint] if older_checkpoint else [checkpoint])
-            speed = self._train_until_over(learner, progress)
+            checkpoint = self._new_checkpoint(checkpoint_file, learner)
+            if checkpoint_file:
+                checkpoint.resume([checkpoint_file, older_checkpoint] if older_checkpoint else [checkpoint_file])
+            speed = self._train_until_over(learner, checkpoint)
 
             model = learner.model.eval()
-            model.load_state_dict(progress.best_weights)
+            model.load_state_dict(checkpoint.best_weights)
             valid = self.evaluator.evaluate(model, "valid")
             test = self.evaluator.evaluate(model, "test")
         evaluation = SplitMetrics(valid=valid, test=test)
-        return Trained(model, progress.history, evaluation, speed if speed.rows else None, learner.runtime)
+        measured_speed = speed if speed.rows else None
+        return Trained(model, checkpoint.history, evaluation, measured_speed, learner.runtime, prepared.warm_start)
 
-    def build_learner(self, model_settings: ModelSettings, prepare: Prepare | None = None) -> Learner:
-        """Check that training can work, and build the model and its learner."""
-        model = self._build_model(model_settings)
-        is_trained = prepare is not None and prepare(model)
+    def build_learner(self, model_settings: ModelSettings) -> Learner:
+        """Check that training can work, and build a new model and its learner."""
+        return self._learner_for(self._build_model(model_settings), is_trained=False)
+
+    def _learner_for(self, model: ClickModel, is_trained: bool) -> Learner:
         chosen = {
             "compile": choose_compile(self.settings, self._train_rows, self.engine.device, model.has_user_parts),
             "learning_rate": choose_learning_rate(self.settings, self.batch_size, is_trained),
