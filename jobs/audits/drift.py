@@ -12,6 +12,7 @@ from fieldwise.store.stages import Stage
 from fieldwise.store.verdicts import Verdict, store_verdict
 
 if TYPE_CHECKING:
+    from pipelines.sources.snapshot import Snapshot
     from pipelines.spark.scan import Table
     from pipelines.summaries import ColumnReader
 
@@ -25,6 +26,7 @@ class DriftVerdict(Verdict):
 
 def check_drift(
     table: "Table",
+    snapshot: "Snapshot",
     bundle: Bundle,
     samples: Samples | None,
     fields: Sequence[str],
@@ -32,7 +34,10 @@ def check_drift(
     stage: Stage,
     period: TimeRange | None = None,
 ) -> str:
-    """Compare these fields with the bundle's statistics. Store a `DriftVerdict`, and return its folder."""
+    """Compare these fields with the bundle's statistics. Store a `DriftVerdict`, and return its folder.
+
+    `table` holds rows of `snapshot`.
+    """
     from expectations.drift import judge_drift
     from pipelines.scoring import BundleOnWorkers
     from pipelines.summaries import summarise_columns
@@ -46,6 +51,7 @@ def check_drift(
         return partial(drift_values, bundle_on_workers.load().statistics, readers=readers)
 
     summaries = summarise_columns(table, fields, stats.read_as_numbers, make_reader, period)
+    snapshot.check_unchanged()
     drifts = drift_by_field(stats, summaries, settings, samples, table.columns)
     any_summary = summaries[fields[0]]
     rows = any_summary.count + any_summary.missing

@@ -42,8 +42,7 @@ def run(
     log.info("Comparing %s with the train rows", snapshot.name)
     stage = Stage(config.output, layout.DRIFT, model.statistics.id, snapshot.fingerprint, since, until)
     samples = Samples.of(config.output, model)
-    folder = check_drift(table, model, samples, fields, config.drift, stage, period)
-    snapshot.check_unchanged()
+    folder = check_drift(table, snapshot, model, samples, fields, config.drift, stage, period)
     return read_verdict_as(folder, DriftVerdict)
 
 

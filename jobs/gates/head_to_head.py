@@ -76,6 +76,7 @@ def _score_source(data: DataPlan, release: Release, current: Bundle, candidate: 
         share=MAX_ROWS / valid_rows,
     )
     rows = score_held_out(table, held_out, candidate, current, data.config)
+    data.workspace.snapshot.check_unchanged()
     return ScoredRows(rows, table.columns, is_held_out=bool(release.newest_day or held_out.current))
 
 

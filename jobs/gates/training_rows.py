@@ -62,6 +62,7 @@ def ensure_packed_from(data: DataPlan, shards: Shards) -> None:
         window=config.window.model_dump(mode="json") if config.window else None,
         days=data.day_records(),
     )
+    data.workspace.snapshot.check_unchanged()
     with _stage(shards, "packed_from").attempt() as folder:
         write_manifest(folder, packed_from)
 

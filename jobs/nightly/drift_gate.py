@@ -3,7 +3,6 @@
 import logging
 from datetime import date
 
-from fieldwise.config.run_config import Config
 from fieldwise.data.field_plan import FieldPlan
 from fieldwise.gates.names import Gate
 from fieldwise.stats.statistics import Statistics
@@ -14,14 +13,16 @@ from jobs.audits.drift import check_drift
 from jobs.gates.incumbent import Incumbent
 from jobs.gates.verdicts import GateResult
 from jobs.nightly.days import SourceDays
+from jobs.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
 def judge_drift(
-    config: Config, source: SourceDays, day: date, incumbent: Incumbent, fields: FieldPlan | Statistics
+    workspace: Workspace, source: SourceDays, day: date, incumbent: Incumbent, fields: FieldPlan | Statistics
 ) -> list[GateResult]:
     """Compare one day with the incumbent's statistics. There is no verdict if no field can be compared."""
+    config = workspace.config
     bundle = incumbent.bundle
     if bundle is None:
         return []
@@ -33,7 +34,8 @@ def judge_drift(
     folder = stage.first_finished()
     if folder is None:
         log.info("Checking %s for drift", day)
-        folder = check_drift(source.rows_of([day]), bundle, incumbent.samples, names, config.drift, stage)
+        rows = source.rows_of([day])
+        folder = check_drift(rows, workspace.snapshot, bundle, incumbent.samples, names, config.drift, stage)
     return [GateResult.of(Gate.DRIFT, read_verdict(folder)).about(str(day))]
 
 

@@ -135,7 +135,7 @@ class WindowPlan(DataPlan):
         if self.incumbent:
             fields = bundle_stats or self._source.fields
             for day in self._history.new_days:
-                results += judge_drift(self.config, self._source, day, self.incumbent, fields)
+                results += judge_drift(self.workspace, self._source, day, self.incumbent, fields)
         return results
 
     def judge_table_label_rate(self, stats: Statistics) -> list[GateResult]:
