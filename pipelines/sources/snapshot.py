@@ -4,8 +4,8 @@ Pinning a path needs no Spark session, so a rerun without a `window` starts none
 """
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -20,6 +20,7 @@ from pipelines.sources.csv_folder import CsvFolder
 from pipelines.sources.file_listing import SourceFile, base_folder, format_by_name, list_files, parent_folders
 from pipelines.sources.parquet_folder import ParquetFolder
 from pipelines.sources.partitions import Partitions
+from pipelines.sources.where import with_fixed_date
 from pipelines.spark.errors import first_line
 
 DELTA_LOG = "_delta_log"
@@ -40,6 +41,7 @@ class Snapshot:
     version: int | None = None
     commit: str = ""  # tells a Delta table from one made anew at the same location
     files: tuple[SourceFile, ...] = ()
+    pinned_at: datetime = field(default_factory=lambda: datetime.now(UTC), compare=False)
 
     @property
     def name(self) -> str:
@@ -50,12 +52,17 @@ class Snapshot:
     def fingerprint(self) -> str:
         """A digest that changes whenever the rows may have. It is part of the stages' keys."""
         where = self.source.where
-        today = datetime.now(UTC).date() if where and _READS_TODAY.search(where) else None
+        today = self.pinned_at.date() if where and _READS_TODAY.search(where) else None
         pinned = (self.name, self.format, self.version, self.commit, self.files)
         parts: list[object] = [pinned, where, today, self.source.options.model_dump()]
         if self._was_misread_by_revision_1:
             parts.append(READING_REVISION)
         return storage.digest(*parts)
+
+    def condition(self, columns: Iterable[str]) -> str | None:
+        """Return `source.where` for a table of these columns. Its `current_date` is the day of pinning."""
+        where = self.source.where
+        return with_fixed_date(where, self.pinned_at, columns) if where else None
 
     @cached_property
     def partitions(self) -> Partitions:

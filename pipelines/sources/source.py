@@ -63,20 +63,20 @@ def with_omitted_nulls(table: Table, snapshot: Snapshot, columns: Iterable[str])
 
 def _open_csv(session: Callable[[], SparkSession], snapshot: Snapshot, config: Config | None) -> Table:
     files = CsvFiles(session, snapshot.csv_folder, sizes=[file.bytes for file in snapshot.files])
-    where = snapshot.source.where
+    where = snapshot.condition(files.columns)
     return FilteredCsv(files, where, config) if where else files
 
 
 def _open_json(spark: SparkSession, snapshot: Snapshot) -> Table:
     rows = read_json(spark, snapshot)
-    if snapshot.source.where:
-        rows = filter_rows(rows, snapshot.source.where)
+    if where := snapshot.condition(rows.columns):
+        rows = filter_rows(rows, where)
     return SparkRows(rows)
 
 
 def _open_parquet(session: Callable[[], SparkSession], snapshot: Snapshot) -> Table:
     folder = snapshot.parquet_folder  # first, so that a broken file is refused before Spark starts
-    rows = ParquetRows(session(), folder, snapshot.source.where)
+    rows = ParquetRows(session(), folder, snapshot.condition(folder.columns))
     partitions = folder.partitions.names
     if set(rows.tested_columns) <= set(partitions):
         return ParquetFiles(rows, partitions)
@@ -87,8 +87,8 @@ def _open_delta(spark: SparkSession, snapshot: Snapshot) -> Table:
     rows = read_delta(spark, snapshot)
     partitions = partition_names(rows)
     is_direct = files_are_the_table(rows)
-    if snapshot.source.where:
-        rows = filter_rows(rows, snapshot.source.where)
+    if where := snapshot.condition(rows.columns):
+        rows = filter_rows(rows, where)
         is_direct = is_direct and set(filtered_columns(rows)) <= set(partitions)
     if is_direct:
         return ParquetFiles(SparkRows(rows), partitions)

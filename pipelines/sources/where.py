@@ -1,6 +1,8 @@
 """`source.where`, a SQL condition that Spark evaluates for every format."""
 
 import re
+from collections.abc import Iterable
+from datetime import datetime
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
@@ -13,6 +15,26 @@ from pipelines.spark.scan import spark_schema
 
 _CLOCK_FUNCTION = re.compile(r"(?i)\b(current_timestamp|localtimestamp|current_time)\b|\b(now|unix_timestamp)\( *\)")
 _SUBQUERY = re.compile(r"(scalar-subquery|list|exists)#\d")  # as Spark prints one within a condition
+_TODAY_OR_QUOTED = re.compile(
+    r"""
+      '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | `[^`]*` | --[^\n]* | /\*.*?\*/  # strings, quoted names, comments
+    | (?<![\w.]) (?: (?P<call> (?:current_date|curdate) \s*\(\s*\) ) | (?P<name> current_date ) (?![\w.]) )
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+
+
+def with_fixed_date(where: str, moment: datetime, columns: Iterable[str]) -> str:
+    """Replace `current_date` with the date of `moment`, so that a job that passes midnight keeps the same rows."""
+    # Like `current_date`, the cast goes by the session's time zone.
+    fixed_date = f"CAST(timestamp_seconds({int(moment.timestamp())}) AS DATE)"
+    is_column = "current_date" in {name.lower() for name in columns}  # Spark prefers a column to the function
+
+    def replacement(match: re.Match[str]) -> str:
+        is_today = match["call"] or (match["name"] and not is_column)
+        return fixed_date if is_today else match[0]
+
+    return _TODAY_OR_QUOTED.sub(replacement, where)
 
 
 def filter_rows(rows: DataFrame, where: str) -> DataFrame:
