@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fieldwise.config.settings import TrainSettings
-from fieldwise.errors import ErrorReport, FieldwiseError, InputError
+from fieldwise.errors import ErrorReport, InputError, as_fieldwise_error
 from fieldwise.ranks import launched_rank
 from fieldwise.store import layout, storage
 from fieldwise.store.records import Record
@@ -141,8 +141,9 @@ class ExternalLauncher(Launcher):
         try:
             with self._workspace.explaining_errors():
                 yield
-        except FieldwiseError as error:
-            self._instruct_once(_Instruction(error=error.report()))
+        except Exception as error:
+            failure = as_fieldwise_error(error, "Rank 0 failed.")
+            self._instruct_once(_Instruction(error=failure.report()))
             raise
         self._instruct_once(_Instruction())
         self._engine.close()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fieldwise.config.run_config import Config
 from fieldwise.config.settings import ExportSettings, TabulateSettings
 from fieldwise.errors import DamagedError, InputError
+from fieldwise.ranks import is_main_rank
 from fieldwise.serving.bundle import Bundle, BundleManifest
 from fieldwise.store import layout
 from fieldwise.store.manifests import read_manifest
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 def repair_current(config: Config) -> None:
     """Repair the current release's bundle. If that fails, only warn: the job may still publish a new one."""
+    if not is_main_rank():  # under `horovodrun` or `torchrun`, every rank runs the command
+        return
     current = current_of(read_releases(config.output))
     if current is None:
         return
