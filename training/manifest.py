@@ -95,6 +95,11 @@ class WarmStartReport(Record):
     retired: list[str]
     prediction_shift: PredictionShift  # caused by these changes alone, before any training
 
+    @property
+    def start_mode(self) -> str:
+        """The value of `window.start` that gives such a start."""
+        return "refresh" if self.refreshed else "warm"
+
 
 class ModelManifest(Manifest):
     """Format 1 has its weights in an .npz file, and format 2 in a safetensors file."""

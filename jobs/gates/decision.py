@@ -98,7 +98,8 @@ def _release_of(data: DataPlan, candidate: Candidate) -> Release:
         report=relative(output, candidate.audit.report),
         valid_auc=data.config.task.main_metric.value_in(manifest.metrics.valid),
         parent=manifest.warm_start.folder if manifest.warm_start else None,
-        start=data.start_mode,
+        # With `promote`, the plan's start may be that of another model of the same night.
+        start=manifest.warm_start.start_mode if manifest.warm_start else data.start_mode,
         newest_day=data.newest_day,
         days=data.days_of_release(candidate.model.shards),
         label=data.target.label,

@@ -49,7 +49,14 @@ def _with_candidate(releases: Releases, candidate: Release, seen: Releases | Non
         _check_not_withdrawn(releases, candidate)
     if current and is_same_model(current, candidate):
         # The model was only exported again, so its release keeps its number.
-        updated = replace(current, bundle=candidate.bundle, report=candidate.report, model=candidate.model)
+        updated = replace(
+            current,
+            bundle=candidate.bundle,
+            report=candidate.report,
+            model=candidate.model,
+            forced=current.forced or candidate.forced,
+            overruled=sorted({*current.overruled, *candidate.overruled}),
+        )
         return [updated if release is current else release for release in releases]
     if current and seen is not None:
         _check_was_current(current, seen)

@@ -12,7 +12,6 @@ from fieldwise.serving.bundle import Bundle
 from fieldwise.store import layout
 from fieldwise.store.manifests import is_finished
 from jobs.gates.training_rows import read_packed_from
-from training.manifest import WarmStartReport
 
 if TYPE_CHECKING:
     from training.stored_model import StoredModel
@@ -39,10 +38,11 @@ def config_as_trained(config: Config, model: "StoredModel") -> Config:
     """
     packed_from = read_packed_from(model.shards)
     if packed_from and packed_from.window:
+        warm_start = model.manifest.warm_start
         window = WindowSettings.model_validate(
             {
                 **packed_from.window,
-                "start": _start_of(model.manifest.warm_start),
+                "start": warm_start.start_mode if warm_start else "cold",
                 "max_auc_drop": None,
                 "max_logloss_rise": None,
             }
@@ -54,12 +54,6 @@ def config_as_trained(config: Config, model: "StoredModel") -> Config:
             "`fieldwise run --no-publish` and its --date."
         )
     return config.model_copy(update={"window": None, "gates": config.gate_limits})
-
-
-def _start_of(warm_start: WarmStartReport | None) -> str:
-    if warm_start is None:
-        return "cold"
-    return "refresh" if warm_start.refreshed else "warm"
 
 
 def _within_output(output: str, given: Bundle) -> Bundle:
