@@ -40,6 +40,7 @@ class Decision:
     standing: Standing
     release: Release  # what to publish if the gates have passed
     is_backfill: bool
+    notes: Sequence[str]  # for the user
 
 
 def check_may_publish(data: DataPlan) -> None:
@@ -73,7 +74,8 @@ def decide(
             standing = Standing(current_metrics=candidate.model.manifest.metrics.valid)
     elif incumbent and is_comparable and candidate.audit.passed:
         standing = judge_promotion(data, incumbent, candidate.bundle, candidate.model.shards)
-    for note in standing.notes:
+    notes = [*_notes_on_gates_left_out(data), *standing.notes]
+    for note in notes:
         log.warning("%s", note)
 
     parity = GateResult.of(Gate.PARITY, candidate.audit)
@@ -85,7 +87,14 @@ def decide(
     # Losses that a person has accepted are not held against later models.
     shortfall = {} if Gate.PROMOTION in overruled else standing.shortfall
     release = replace(release, forced=force, overruled=[gate.value for gate in gates.overruled], shortfall=shortfall)
-    return Decision(candidate, gates, standing, release, data.is_backfill)
+    return Decision(candidate, gates, standing, release, data.is_backfill, notes)
+
+
+def _notes_on_gates_left_out(data: DataPlan) -> list[str]:
+    if data.incumbent is None or data.incumbent.bundle is not None:
+        return []
+    gates = data.gates_needing_incumbent()
+    return [f"The gate {gate} was left out: the current model's bundle is damaged." for gate in gates]
 
 
 def _release_of(data: DataPlan, candidate: Candidate) -> Release:

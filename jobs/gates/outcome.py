@@ -28,7 +28,7 @@ def outcome_of(decision: Decision, published: bool) -> Outcome:
         report=decision.candidate.audit.report,
         current_metrics=decision.standing.current_metrics,
         difference=decision.standing.difference,
-        notes=list(decision.standing.notes),
+        notes=list(decision.notes),
         bundle=decision.candidate.bundle.folder,
         backfill=decision.is_backfill,
         published=published,
@@ -61,11 +61,13 @@ def _comparison_lines(outcome: Outcome) -> list[str]:
 def _gate_lines(outcome: Outcome) -> list[str]:
     results = [result for result in outcome.gates if result.gate is not Gate.PARITY]
     lines = []
-    passed = dict.fromkeys(result.gate for result in results if result.passed)
+    failed_gates = {result.gate for result in failures(results)}  # `drift` has a result for each day
+    passed = dict.fromkeys(result.gate for result in results if result.gate not in failed_gates)
     if passed:
         lines.append(f"Gates:  passed {', '.join(passed)}")
     for result in failures(results):
-        heading, *causes = describe_verdict(f"Gate {result.gate}", result)
+        title = f"Gate {result.gate} ({result.day})" if result.day else f"Gate {result.gate}"
+        heading, *causes = describe_verdict(title, result)
         if result.gate in outcome.overruled:
             heading += ", and was overruled"
         lines += [heading, *causes]

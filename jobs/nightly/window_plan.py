@@ -9,6 +9,7 @@ from fieldwise.data.field_plan import FieldPlan
 from fieldwise.data.split import SPLITS, Split
 from fieldwise.data.target import check_same_target
 from fieldwise.errors import InputError
+from fieldwise.gates.names import Gate
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards
 from fieldwise.stats.origin import Origin
@@ -140,6 +141,9 @@ class WindowPlan(DataPlan):
 
     def judge_table_label_rate(self, stats: Statistics) -> list[GateResult]:
         return []  # the label's rate has been judged day by day
+
+    def gates_needing_incumbent(self) -> list[Gate]:
+        return [Gate.DRIFT] if self._history.new_days else []  # `label_rate` reads the table of releases
 
     def has_validation_rows_of(self, bundle: Bundle) -> bool:
         return True  # a window is never judged without its source

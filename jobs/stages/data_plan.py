@@ -16,6 +16,7 @@ from fieldwise.data.field_plan import FieldPlan
 from fieldwise.data.split import Split
 from fieldwise.data.target import target_of_statistics
 from fieldwise.data.tasks import Target
+from fieldwise.gates.names import Gate
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards
 from fieldwise.stats.origin import Origin
@@ -139,6 +140,10 @@ class DataPlan(ABC):
     @abstractmethod
     def judge_table_label_rate(self, stats: Statistics) -> list[GateResult]:
         """Apply the gate `label_rate` to a whole table: compare its train rows' rate with the incumbent's."""
+
+    @abstractmethod
+    def gates_needing_incumbent(self) -> list[Gate]:
+        """Return the gates on new data that apply to this job, and that read the incumbent's bundle."""
 
     @abstractmethod
     def has_validation_rows_of(self, bundle: Bundle) -> bool:

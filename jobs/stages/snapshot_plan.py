@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from fieldwise.data.field_plan import FieldPlan
 from fieldwise.data.split import Split
 from fieldwise.errors import InputError
+from fieldwise.gates.names import Gate
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards
 from fieldwise.stats.origin import Origin
@@ -67,6 +68,9 @@ class SnapshotPlan(DataPlan):
         if self.incumbent is None or self.incumbent.bundle is None:
             return []
         return judge_table_rate(self.config, stats, self.incumbent.bundle.statistics)
+
+    def gates_needing_incumbent(self) -> list[Gate]:
+        return [Gate.LABEL_RATE] if Gate.LABEL_RATE in self.config.task.label_gates else []
 
     def has_validation_rows_of(self, bundle: Bundle) -> bool:
         if self.given_shards:
