@@ -36,6 +36,10 @@ class DamagedError(InputError):
     """A stored result is not as it was written."""
 
 
+class NewerFormatError(InputError):
+    """A later version of Fieldwise wrote a stored result. That is no damage, so it is not built again."""
+
+
 class ForbiddenError(InputError):
     """The storage refuses this user, and will do so again."""
 

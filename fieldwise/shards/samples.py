@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fieldwise.errors import ForbiddenError, InputError
+from fieldwise.errors import ForbiddenError, InputError, NewerFormatError
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.table import Shards, read_sample
 from fieldwise.store.layout import resolve
@@ -55,7 +55,7 @@ class Samples:
             model = read_manifest(resolve(output, bundle.trained), _TrainedOn)
             shards = Shards.open(resolve(output, model.shards))
             return cls(shards, Sample.read(shards, "train"), Sample.read(shards, "valid"))
-        except ForbiddenError:
+        except (ForbiddenError, NewerFormatError):
             raise
         except InputError as error:
             log.warning("The rows that %s was trained on are not at hand: %s", bundle.folder, error)

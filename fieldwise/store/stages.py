@@ -2,14 +2,14 @@
 
 A stage writes to a fresh folder, `<output>/<kind>/<key>-<attempt>`, and writes its manifest last. A rerun finds that
 manifest and does nothing. A killed or concurrent attempt is never seen, and nothing is renamed. A damaged result is
-passed over, so that it is built again.
+passed over, so that it is built again. One of a newer format is refused.
 """
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from fieldwise.errors import DamagedError, FieldwiseError, ForbiddenError, InputError
+from fieldwise.errors import DamagedError, FieldwiseError, ForbiddenError, InputError, NewerFormatError
 from fieldwise.store import layout, leases, manifests, storage
 from fieldwise.store.layout import ResultKind
 
@@ -79,7 +79,11 @@ def _attempt_names(root: str, key: str) -> list[str]:
 def _open_whole[Opened](
     root: str, names: list[str], open_result: Callable[[str], Opened]
 ) -> Iterator[tuple[str, Opened]]:
-    """Yield each whole attempt's folder, with what `open_result` made of it. Warn if there are only damaged ones."""
+    """Yield each whole attempt's folder, with what `open_result` made of it.
+
+    If there is none, refuse one of a newer format, or else warn of a damaged one.
+    """
+    newer_formats: list[NewerFormatError] = []
     damage: list[InputError] = []
     any_whole = False
     for name in names:
@@ -91,12 +95,18 @@ def _open_whole[Opened](
             opened = open_result(folder)
         except ForbiddenError:
             raise
+        except NewerFormatError as error:
+            newer_formats.append(error)
         except InputError as error:
             damage.append(error)
         else:
             any_whole = True
             yield folder, opened
-    if damage and not any_whole:
+    if any_whole:
+        return
+    if newer_formats:
+        raise newer_formats[0]
+    if damage:
         log.warning("A damaged result is not reused, but built again. %s", damage[0])
 
 

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from functools import cached_property
 
-from fieldwise.errors import ForbiddenError, InputError
+from fieldwise.errors import ForbiddenError, InputError, NewerFormatError
 from fieldwise.serving.bundle import Bundle
 from fieldwise.shards.samples import Samples
 from fieldwise.store.layout import resolve
@@ -29,7 +29,7 @@ class Incumbent:
         """Its bundle, or None if that is damaged. Damage must not keep a new model out."""
         try:
             return Bundle.read(resolve(self.output, self.release.bundle))
-        except ForbiddenError:
+        except (ForbiddenError, NewerFormatError):
             raise
         except InputError as damage:
             log.warning("%s", damage)

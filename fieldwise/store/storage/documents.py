@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from fieldwise.errors import DamagedError, InputError
+from fieldwise.errors import DamagedError, NewerFormatError
 from fieldwise.store.storage.files import read_bytes
 
 _DIGEST_DIGITS = 16
@@ -23,7 +23,7 @@ def from_json(content: bytes, name: str, version: int | None) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError):
         raise DamagedError(f"{name} is damaged, or Fieldwise did not write it. Restore or rebuild it.") from None
     if version is not None and stored_version > version:
-        raise InputError(
+        raise NewerFormatError(
             f"{name} has format {stored_version}, but this version of Fieldwise reads up to {version}. "
             "Upgrade Fieldwise."
         )
