@@ -13,6 +13,7 @@ from fieldwise.config.settings import DriftLimits, DriftSettings
 from fieldwise.data.columns import Column
 from fieldwise.data.kinds.base import FittedField
 from fieldwise.data.name_patterns import matching_in_order
+from fieldwise.data.split_description import WindowSplit
 from fieldwise.shards.samples import Samples
 from fieldwise.stats.drift_measures import FieldSample, Measure
 from fieldwise.stats.statistics import Statistics
@@ -55,7 +56,7 @@ def drift_readers(stats: Statistics, samples: Samples | None) -> dict[str, Fitte
     """Return stand-ins for the fields that read new rows in another way than the statistics do, such as hashed ones."""
     readers = {}
     for name, field in stats.fitted.items():
-        reader = stats.kind_of(name).drift_reader(field, _sample_of(name, samples))
+        reader = stats.kind_of(name).drift_reader(field, _sample_of(stats, name, samples))
         if reader is not field:
             readers[name] = reader
     return readers
@@ -83,15 +84,17 @@ def drift_by_field(
     given_limits = _given_limits(settings, dict.fromkeys([*stats.fields, *columns]))
     records = []
     for name, summary in summaries.items():
-        measures = stats.kind_of(name).measure_drift(stats.fitted[name], summary, _sample_of(name, samples))
+        measures = stats.kind_of(name).measure_drift(stats.fitted[name], summary, _sample_of(stats, name, samples))
         records.append(_with_limits(name, measures, given_limits[name], settings))
     return sorted(records, key=lambda record: -record.effect)
 
 
-def _sample_of(name: str, samples: Samples | None) -> FieldSample | None:
+def _sample_of(stats: Statistics, name: str, samples: Samples | None) -> FieldSample | None:
     if samples is None:
         return None
-    return FieldSample(samples.train.rows[name], samples.valid.rows[name])
+    split = stats.origin.split
+    valid_days = split.valid_days if isinstance(split, WindowSplit) else 1
+    return FieldSample(samples.train.rows[name], samples.valid.rows[name], valid_days)
 
 
 def _given_limits(settings: DriftSettings, names: Collection[str]) -> dict[str, _Limits]:

@@ -1,5 +1,7 @@
 """How rows were split, as the statistics record it. The keys are those of a config's `split` and `window`."""
 
+from datetime import date
+
 from fieldwise.store.records import Record, omitted_if_none
 
 
@@ -37,6 +39,12 @@ class WindowSplit(Record):
     train: str
     valid: str
     test: str | None = omitted_if_none()
+
+    @property
+    def valid_days(self) -> int:
+        """The days from the first validation day to the last, with any that were skipped."""
+        first, last = (date.fromisoformat(day) for day in self.valid.split(" to "))
+        return (last - first).days + 1
 
 
 SplitDescription = HashSplit | ColumnSplit | TimeSplit | WindowSplit

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fieldwise.data.columns import Column
@@ -14,6 +15,7 @@ from fieldwise.stats.summary import Summary
 SURPRISE = math.log(1e6)
 MAX_DAY_SHARE = 0.9  # a value with more of the train rows could fill a sample by chance
 MIN_DAY_ROWS = 100
+MIN_UNSHARED_SHARE = 0.1  # less than that of one weekday
 
 
 class FieldSample(NamedTuple):
@@ -21,6 +23,7 @@ class FieldSample(NamedTuple):
 
     train: Column
     valid: Column
+    valid_days: int = 1  # the days that the validation rows span, if the model had a window
 
 
 class Measure(NamedTuple):
@@ -71,9 +74,25 @@ def share_change(old: int, old_rows: int, new: int, new_rows: int, only_rise: bo
 def follows_the_day(train_counts: Sequence[int], train_rows: int, sample: FieldSample | None, new: Summary) -> bool:
     """Whether a field has one value a day, as the weekday does. A change of that value is no drift.
 
-    Such a field varied in the train rows, but has one value in the validation rows and one in the new rows.
+    Such a field varied in the train rows, but has one value in the new rows and one for each validation day.
     """
     if sample is None or len(new.values) != 1:
         return False
     has_varied = 0 < max(train_counts, default=0) <= MAX_DAY_SHARE * train_rows
-    return has_varied and len(sample.valid) >= MIN_DAY_ROWS and len(sample.valid.drop_null().unique()) == 1
+    if not has_varied or len(sample.valid) < MIN_DAY_ROWS:
+        return False
+    train = sample.train.drop_null()
+    valid = sample.valid.drop_null()
+    valid_values = len(valid.unique())
+    if valid_values == 1:
+        return True
+    if not 1 < valid_values <= sample.valid_days:
+        return False
+    # A field that has a few values on every day also has so few. But it has the same ones in both splits.
+    return max(_unshared_share(train, valid), _unshared_share(valid, train)) >= MIN_UNSHARED_SHARE
+
+
+def _unshared_share(column: Column, other: Column) -> float:
+    """Return the share of a column's rows whose value the other column lacks."""
+    is_shared = pc.is_in(column, other.unique())
+    return len(column.filter(pc.invert(is_shared))) / max(len(column), 1)
