@@ -3,8 +3,10 @@
 import logging
 from datetime import date
 
+from fieldwise.config.settings import WindowSettings
 from fieldwise.store import layout
-from fieldwise.store.manifests import Manifest, write_manifest
+from fieldwise.store.manifests import Manifest, read_manifest, write_manifest
+from fieldwise.store.records import omitted_if_none
 from fieldwise.store.stages import Stage
 from jobs.nightly.days import SourceDays
 from jobs.workspace import Workspace
@@ -17,6 +19,13 @@ class DayManifest(Manifest):
 
     day: date
     rows: int
+    # The window's settings. Early manifests lack them.
+    time: str | None = omitted_if_none()
+    zone: str | None = omitted_if_none()
+
+    def fits(self, window: WindowSettings) -> bool:
+        """Tell whether `window` cuts days as this one was cut. The stage's key may not show that."""
+        return self.time in (None, window.time) and self.zone in (None, window.zone)
 
 
 def ensure_day_summary(workspace: Workspace, source: SourceDays, day: date) -> str:
@@ -28,8 +37,10 @@ def ensure_day_summary(workspace: Workspace, source: SourceDays, day: date) -> s
     fields = source.fields
     settings = (*fields.tally_key(), config.task.cache_key())
     stage = Stage(config.output, layout.DAYS, source.fingerprint([day]), settings)
-    if folder := stage.first_finished(check_summary):
-        return folder
+    window = source.window.settings
+    for folder in stage.finished(check_summary):
+        if read_manifest(folder, DayManifest).fits(window):
+            return folder
 
     listed_rows = source.days[day].rows
     log.info("Summarising %s: %s rows", day, f"{listed_rows:,}")
@@ -38,5 +49,5 @@ def ensure_day_summary(workspace: Workspace, source: SourceDays, day: date) -> s
         summarised_rows = store_summary(rows, fields, config.task, folder, day.toordinal())
         rows.check_count(summarised_rows)
         workspace.snapshot.check_unchanged()
-        write_manifest(folder, DayManifest(day=day, rows=listed_rows))
+        write_manifest(folder, DayManifest(day=day, rows=listed_rows, time=window.time, zone=window.zone))
     return folder
