@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fieldwise.data.columns import Column
@@ -94,5 +93,6 @@ def follows_the_day(train_counts: Sequence[int], train_rows: int, sample: FieldS
 
 def _unshared_share(column: Column, other: Column) -> float:
     """Return the share of a column's rows whose value the other column lacks."""
-    is_shared = pc.is_in(column, other.unique())
-    return len(column.filter(pc.invert(is_shared))) / max(len(column), 1)
+    other_values = set(other.to_pylist())
+    unshared_rows = sum(value not in other_values for value in column.to_pylist())
+    return unshared_rows / max(len(column), 1)

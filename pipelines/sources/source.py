@@ -76,8 +76,8 @@ def _open_json(spark: SparkSession, snapshot: Snapshot) -> Table:
 
 def _open_parquet(session: Callable[[], SparkSession], snapshot: Snapshot) -> Table:
     folder = snapshot.parquet_folder  # first, so that a broken file is refused before Spark starts
-    rows = ParquetRows(session(), folder, snapshot.condition(folder.columns))
     partitions = folder.partitions.names
+    rows = ParquetRows(session(), folder, snapshot.condition([*folder.columns, *partitions]))
     if set(rows.tested_columns) <= set(partitions):
         return ParquetFiles(rows, partitions)
     return rows

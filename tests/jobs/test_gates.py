@@ -1,6 +1,7 @@
 """The gates of a run without a window, `run --no-publish` and `promote`. The rows are synthetic."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +14,17 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fieldwise import InputError, Scorer
-from fieldwise.errors import GateError
+from fieldwise.config.loading import load_config
+from fieldwise.errors import FieldwiseError, GateError
+from fieldwise.shards.table import Shards
 from fieldwise.store.releases import read_releases
 from jobs import run_command
 from jobs.cli.exit_codes import exit_code_of
 from jobs.commands import promote as promote_command
 from jobs.commands import status as status_command
+from jobs.gates.training_rows import ensure_packed_from, read_packed_from
+from jobs.stages.source import open_data_plan
+from jobs.workspace import Workspace
 from tests.browser import opened
 from tests.helpers import QUICK, by_split, run_job, snapshot_of, write_config
 from tests.jobs.results import printed, shift_stored_logits
@@ -289,3 +295,16 @@ def test_force_passes_over_neither_parity_nor_another_outputs_bundle(first, conf
         assert card.locator("td").all_text_contents() == list(result["causes"].values())
     with pytest.raises(InputError, match="is not one of the bundles in"):
         run_job("promote", config, "output=other", bundle=first.good["bundle"], force=True)
+
+
+def test_keys_that_were_counted_in_a_rewritten_file_are_not_stored(first, tmp_path, spark):
+    shards = Shards.open(shutil.copytree(next(first.config.parent.glob("out/shards/*")), tmp_path / "shards"))
+    shutil.rmtree(tmp_path / "shards" / "_gate")
+    workspace = Workspace(load_config(write_config(tmp_path, source=ROWS, **SETTINGS)), spark)
+    _ = workspace.table
+    os.utime(tmp_path / "data.parquet", (0, 0))
+
+    with pytest.raises(FieldwiseError, match="changed while it was being read"):
+        ensure_packed_from(open_data_plan(workspace), shards)
+
+    assert read_packed_from(shards) is None
