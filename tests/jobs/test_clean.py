@@ -41,6 +41,7 @@ FIRST, SECOND = ["train.epochs=4"], ["train.epochs=5"]
 CANDIDATE = ["train.epochs=8", "metrics.slices=[c0]"]  # with shards of its own
 THREE_DAYS = 3 * 86_400
 
+pytestmark = pytest.mark.slow  # all share three trained models
 
 load_config_once = cache(load_config)
 
@@ -231,7 +232,6 @@ def interleavings(original, folder, outer, inner):
         step = interruption.next_step()
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("without_rebuilding")
 @pytest.mark.parametrize("paused", ["clean", "job"])
 @pytest.mark.parametrize("name", JOBS)
@@ -318,7 +318,6 @@ def test_a_scorer_loads_although_its_release_is_replaced_and_removed_meanwhile(o
     assert {tuple(scores) for scores in during_clean} == {tuple(expected[0])}
 
 
-@pytest.mark.slow
 def test_a_run_builds_again_what_clean_is_removing(project):
     results = []
 
@@ -375,8 +374,7 @@ def failing_system_call(folder, step):
         yield failed
 
 
-@pytest.mark.parametrize("stride", [13, pytest.param(1, marks=pytest.mark.slow)])
-def test_an_error_at_any_of_cleans_calls_exits_1_and_costs_nothing_that_is_needed(original, tmp_path, stride):
+def test_an_error_at_any_of_cleans_calls_exits_1_and_costs_nothing_that_is_needed(original, tmp_path):
     def results_in(project):
         bookkeeping = (f"{project.output}/current", f"{project.output}/leases")
         return {path for path in paths_below(project.output) if not path.startswith(bookkeeping)}
@@ -387,7 +385,7 @@ def test_an_error_at_any_of_cleans_calls_exits_1_and_costs_nothing_that_is_neede
     needed, outcomes = results_in(project), set()
     project = original.copy_to(project.output)
 
-    for step in itertools.count(step=stride):
+    for step in itertools.count():
         message = None
         with failing_system_call(project.output, step) as failed:
             try:

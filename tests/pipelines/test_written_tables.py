@@ -18,7 +18,7 @@ from pipelines.scoring import SCORES, add_outputs
 from tests.helpers import run_job, write_config
 from tests.sources import EVERY_ROW, opened, readings
 
-SEEDS = [0, pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow)]
+SEEDS = [0, 1, 2]
 # A table takes its folders from one of these, so that all of them may look like numbers.
 FOLDERS = [
     ["São Paulo", "東京", "a b", "a+b", "50%", "%41", "a/b", "k=v", "x:y", "#1?", "it's"],
@@ -124,6 +124,7 @@ WRITERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("write", WRITERS)
 def test_every_reader_gives_what_was_written(spark, bundle, tmp_path, write, seed):
