@@ -52,7 +52,7 @@ def measure(*arguments: object) -> str:
     peaks = {"java": 0, "python": 0}
     with psutil.Popen([FIELDWISE, *map(str, arguments)], stdout=subprocess.DEVNULL) as command:
         while command.poll() is None:
-            with suppress(psutil.Error, FileNotFoundError, IndexError):
+            with suppress(psutil.Error, OSError, IndexError):  # a process may end while it is read
                 for process in (command, *command.children(recursive=True)):
                     kind = "java" if process.name() == "java" else "python"
                     peaks[kind] = max(peaks[kind], peak_bytes(process))
